@@ -1,0 +1,9 @@
+"""The array type used in annotations."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+__all__ = ["Array"]
+
+Array = NDArray[Any]
