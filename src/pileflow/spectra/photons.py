@@ -1,0 +1,98 @@
+"""From parameter values to photons in bins: the inner loop of every fit."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from pileflow.arrays import Array
+from pileflow.errors import InputError
+from pileflow.spectra.absorbers import steep_energies
+from pileflow.spectra.grid import ENERGY_LIMITS, Grid, subdivide
+from pileflow.spectra.model import RATIO_BAND, Model
+
+__all__ = ["batches", "log_spectra", "photons"]
+
+# The work arrays of one batch stay in the processor's cache.
+_BATCH_CELLS = 64_000
+# The range of ln N kept around its peak in the normalising band: no denormals below, no overflow above.
+_LOG_RANGE = np.float32(-45), np.float32(25)
+
+
+def batches(values: Mapping[str, Array], grid: Grid) -> Iterator[tuple[slice, dict[str, Array]]]:
+    """Rows of `values`, a few at a time, as columns in the grid's precision."""
+    columns = {name: np.asarray(value, grid.dtype).reshape(-1, 1) for name, value in values.items()}
+    size = max(_BATCH_CELLS // grid.energy.size, 1)
+    for start in range(0, len(columns["flux"]), size):
+        rows = slice(start, start + size)
+        yield rows, {name: column[rows] for name, column in columns.items()}
+
+
+def log_spectra(model: Model, columns: Mapping[str, Array], grid: Grid, *, absorbed: bool = True) -> Array:
+    """ln of photons/cm²/s/keV at norm = 1, as [term, row, bin]."""
+    shapes = [
+        component.log_shape(grid, *(columns[name] for name in names))
+        for component, names in zip(model.components, model.arguments, strict=True)
+    ]
+    spectra = np.empty((len(model.terms), len(columns["flux"]), grid.energy.size), grid.dtype)
+    for spectrum, term in zip(spectra, model.terms, strict=True):
+        spectrum[:] = shapes[term.emitter]
+        for absorber in term.absorbers if absorbed else ():
+            spectrum += shapes[absorber]
+    return spectra
+
+
+def photons(model: Model, band: tuple[float, float], values: Mapping[str, Array], edges: Array) -> Array:
+    """Photons/cm²/s as [row, bin], with the absorbed energy flux `values["flux"]` in `band`."""
+    # Each term is scaled to one in the reference band before the ratios apply.
+    reference = RATIO_BAND if len(model.terms) > 1 else band
+    bins = _binning(np.asarray(edges, dtype=float).tobytes(), band, reference)
+    grid, weights = bins.grid, bins.grid.flux_weights
+    result = np.empty((np.size(values["flux"]), len(edges) - 1), np.float32)
+    for rows, columns in batches({name: values[name] for name in model.parameters}, grid):
+        spectra = log_spectra(model, columns, grid)
+        spectra -= spectra[..., bins.reference].max(axis=-1, keepdims=True)
+        np.exp(spectra.clip(*_LOG_RANGE, out=spectra), out=spectra)
+        total = spectra[0] if len(spectra) == 1 else _mix(model, columns, spectra, bins)
+        total *= columns["flux"] / (total[:, bins.band] @ weights[bins.band])[:, None]
+        total *= grid.width
+        bins.gather(total, result[rows])
+    return result
+
+
+def _mix(model: Model, columns: Mapping[str, Array], spectra: Array, bins: "_Binning") -> Array:
+    """The sum of the terms at their flux ratios, with its largest weight at one."""
+    weights = 1 / (spectra[..., bins.reference] @ bins.grid.flux_weights[bins.reference])
+    for weight, ratio in zip(weights, model.ratios, strict=True):
+        if ratio:
+            weight *= columns[ratio][:, 0]
+    return np.einsum("tr,trb->rb", weights / weights.max(axis=0), spectra)
+
+
+class _Binning:
+    """A caller's bins, extended to the bands, and cut at their ends, at absorption edges and where wide."""
+
+    def __init__(self, edges: Array, band: tuple[float, float], reference: tuple[float, float]) -> None:
+        if not (len(edges) > 1 and (np.diff(edges) >= 0).all()):
+            raise InputError("the edges of the energy bins must be in increasing order")
+        edges = edges.clip(*ENERGY_LIMITS)
+        marks = [*edges, *band, *reference, *steep_energies()]
+        self.grid = Grid(subdivide(marks, widest=0.02, step=0.01), np.float32)
+        self.band, self.reference = self.grid.within(band), self.grid.within(reference)
+        bounds = np.searchsorted(self.grid.edges, edges)
+        counts = np.diff(bounds)
+        self.first = bounds[:-1]
+        self.empty, self.cut = np.flatnonzero(counts == 0), np.flatnonzero(counts > 1)
+        self.pieces = bounds[0] + np.flatnonzero(np.repeat(counts > 1, counts))
+        self.starts = np.cumsum(counts[self.cut]) - counts[self.cut]
+
+    def gather(self, fine: Array, out: Array) -> None:
+        """Sum the grid's bins into the caller's. Nearly all are copied, which is the faster by far."""
+        fine.take(self.first, axis=1, out=out, mode="clip")
+        out[:, self.cut] = np.add.reduceat(fine.take(self.pieces, axis=1), self.starts, axis=1)
+        out[:, self.empty] = 0
+
+
+@lru_cache(maxsize=16)
+def _binning(edges: bytes, band: tuple[float, float], reference: tuple[float, float]) -> _Binning:
+    return _Binning(np.frombuffer(edges), band, reference)

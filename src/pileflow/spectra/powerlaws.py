@@ -1,0 +1,70 @@
+"""Power laws and their curved relatives. Each shape is ln of photons/cm²/s/keV at XSPEC's norm = 1."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pileflow.arrays import Array
+from pileflow.spectra.component import Component, Parameter
+from pileflow.spectra.grid import Grid
+from pileflow.spectra.priors import Prior
+
+__all__ = ["POWER_LAWS"]
+
+
+def _powerlaw(grid: Grid, index: Array) -> Array:
+    """N = E^−Γ."""
+    return -index * grid.log_energy
+
+
+def _cutoffpl(grid: Grid, index: Array, cutoff: Array) -> Array:
+    """N = E^−Γ exp(−E / E_cut)."""
+    return _powerlaw(grid, index) - grid.energy / cutoff
+
+
+def _bknpower(grid: Grid, first: Array, knee: Array, second: Array) -> Array:
+    """N = E^−Γ₁ below the break, and E_break^(Γ₂ − Γ₁) E^−Γ₂ above it."""
+    return _powerlaw(grid, first) + (first - second) * np.maximum(grid.log_energy - np.log(knee), 0)
+
+
+def _logpar(grid: Grid, alpha: Array, beta: Array, pivot: Array) -> Array:
+    """N = (E / E_pivot)^(−α − β log₁₀(E / E_pivot))."""
+    log_ratio = grid.log_energy - np.log(pivot)
+    return (-alpha - beta / math.log(10) * log_ratio) * log_ratio
+
+
+_INDEX = Parameter("PhoIndex", "", Prior(-1, 5), (-3, 10))
+
+POWER_LAWS = (
+    Component("powerlaw", True, "Power law in photons", (_INDEX,), _powerlaw),
+    Component(
+        "cutoffpl",
+        True,
+        "Power law with an exponential cut-off",
+        (_INDEX, Parameter("HighECut", "keV", Prior(0.5, 500, log=True), (0.01, 500))),
+        _cutoffpl,
+    ),
+    Component(
+        "bknpower",
+        True,
+        "Broken power law",
+        (
+            replace(_INDEX, name="PhoIndx1"),
+            Parameter("BreakE", "keV", Prior(0.3, 9, log=True), (0.01, 100)),
+            replace(_INDEX, name="PhoIndx2"),
+        ),
+        _bknpower,
+    ),
+    Component(
+        "logpar",
+        True,
+        "Log-parabola",
+        (
+            replace(_INDEX, name="alpha"),
+            Parameter("beta", "", Prior(-1, 2), (-4, 4)),
+            Parameter("pivotE", "keV", Prior(0.3, 10, log=True), (0.01, 100), fixed=1.0),
+        ),
+        _logpar,
+    ),
+)
