@@ -1,0 +1,40 @@
+"""The built-in instruments, and the header values by which files name them."""
+
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pileflow.errors import InputError
+
+__all__ = ["BUILT_IN", "FILES", "built_in_for", "mission"]
+
+FILES = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+"""Each built-in's description."""
+
+BUILT_IN = tuple(FILES)
+"""The names of the built-in instruments."""
+
+_HEADERS = {name: tomllib.loads(path.read_text("utf-8"))["header"] for name, path in FILES.items()}
+
+
+def built_in_for(telescope: str, instrume: str) -> str:
+    """The built-in for a file's `TELESCOP` and `INSTRUME`. An empty `instrume` matches any."""
+    for name, header in _HEADERS.items():
+        if _matches(telescope, header["telescop"]) and (
+            not instrume.strip() or _matches(instrume, header["instrume"])
+        ):
+            return name
+    raise InputError(
+        f"no built-in instrument is for TELESCOP={telescope[:40]!r}, INSTRUME={instrume[:40]!r}; give "
+        f"--instrument a SIXTE folder or a TOML file (built in: {', '.join(BUILT_IN)})"
+    )
+
+
+def mission(telescope: str) -> str:
+    """The usual spelling of a `TELESCOP` value, if a built-in knows others."""
+    spellings = (header["telescop"] for header in _HEADERS.values())
+    return next((names[0] for names in spellings if _matches(telescope, names)), telescope)
+
+
+def _matches(value: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(value.strip().lower(), pattern.lower()) for pattern in patterns)

@@ -1,0 +1,54 @@
+"""A hash of an instrument's contents."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from functools import lru_cache
+
+import numpy as np
+
+__all__ = ["fingerprint"]
+
+# They name an instrument or steer an analysis, and leave every simulated photon as it is.
+_LABELS = {
+    "name",
+    "caveat",
+    "default_cameras",
+    "tolerances",
+    "band",
+    "fit_range",
+    "radii",
+    "background_radii",
+}
+_BITS = 20
+
+
+@lru_cache(maxsize=8)
+def fingerprint(instrument: object) -> str:
+    """A hash of all that changes a simulation with an instrument, or with one of its parts.
+
+    Each array is rounded to a millionth of its largest value, so that the last digits of another machine's
+    arithmetic do not show.
+    """
+    digest = hashlib.sha256()
+    for piece in _pieces(instrument, _LABELS if hasattr(instrument, "cameras") else set()):
+        digest.update(piece)
+    return digest.hexdigest()[:16]
+
+
+def _pieces(value: object, skipped: set[str]) -> Iterator[bytes]:
+    if is_dataclass(value):
+        for field in fields(value):
+            if field.name not in skipped:
+                yield from _pieces(getattr(value, field.name), set())
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _pieces(item, set())
+    elif isinstance(value, np.ndarray | np.number | float | int):
+        array = np.nan_to_num(np.asarray(value, dtype=float), posinf=1e30)
+        # The odd constants keep round numbers away from the points where rounding flips.
+        exponent = int(np.frexp(1.37 * np.abs(array).max(initial=0))[1])
+        yield repr((array.shape, exponent)).encode()
+        yield np.floor(np.ldexp(array, _BITS - exponent) + 0.37).astype("<i4").tobytes()
+    else:
+        yield repr(value).encode()

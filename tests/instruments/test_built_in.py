@@ -1,0 +1,216 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from instruments.made_files import AREA, MATRIX, write_arf, write_rmf
+
+from pileflow.errors import InputError
+from pileflow.instruments import (
+    built_in_for,
+    enclosed,
+    fingerprint,
+    load_instrument,
+    read_arf,
+    read_rmf,
+    with_responses,
+)
+from pileflow.instruments.grids import centres, interpolate, rebin
+
+REAL = {
+    "erosita": (
+        "erosita/responses/onaxis_tm0_arf_filter_2023-01-17.fits.gz",
+        "erosita/responses/onaxis_tm0_rmf_2023-01-17.fits.gz",
+    ),
+    "swift-xrt": ("swift/responses/pc_2016.arf", "swift/responses/swxpc0to12s6_20130101v014.rmf.gz"),
+    "chandra-acis": ("chandra/responses/spec21077.arf", "chandra/responses/spec21077.rmf"),
+}
+SPECTRA = [
+    lambda e: e**-2 * np.exp(-0.006 / e**3),
+    lambda e: e**-1.7 * np.exp(-2 / e**2.6),
+    lambda e: e**2 / np.expm1(e / 0.1) * np.exp(-0.02 / e**3),
+]
+
+
+def folded(spectrum, area, response, bands):
+    photons = spectrum(centres(response.energy_edges)) * np.diff(response.energy_edges)
+    return rebin(photons * area @ response.matrix, response.channel_edges, bands)
+
+
+def total_area(instrument, numbers=range(8)):
+    return sum(camera.area for camera in instrument.cameras if camera.number in numbers)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_folded_spectra_match_the_missions_files(data, name):
+    instrument, arf, rmf = (
+        load_instrument(name),
+        read_arf(data / REAL[name][0]),
+        read_rmf(data / REAL[name][1]),
+    )
+    assert instrument.response.first_channel == rmf.response.first_channel
+    assert instrument.response.channel_edges[1:] == pytest.approx(rmf.response.channel_edges[1:], abs=1e-4)
+    bands = np.geomspace(*instrument.fit_range, 16)
+    for spectrum in SPECTRA:
+        ours = folded(spectrum, total_area(instrument), instrument.response, bands)
+        theirs = folded(spectrum, arf.area * rmf.excess, rmf.response, bands)
+        filled = theirs > 0.005 * theirs.sum()
+        assert ours.sum() == pytest.approx(theirs.sum(), rel=0.005)
+        assert ours[filled] == pytest.approx(theirs[filled], rel=0.03)
+
+
+def test_erositas_survey_area_follows_from_its_vignetting(data):
+    instrument, survey = (
+        load_instrument("erosita"),
+        read_arf(data / "erosita/responses/survey_tm0_arf_filter_2023-01-17.fits.gz"),
+    )
+    angles = centres(np.linspace(0, instrument.field_radius, 101))
+    inside = interpolate(enclosed(instrument.psf, 240)[0], instrument.psf.angles, angles)
+    vignetting = interpolate(instrument.cameras[0].vignetting, instrument.vignetting_angles, angles, axis=0)
+    area, bands = (
+        total_area(instrument) * (angles * inside @ vignetting) / angles.sum(),
+        np.array([0.2, 0.5, 1, 2, 4, 8]),
+    )
+    ours = rebin(area * np.diff(instrument.response.energy_edges), instrument.response.energy_edges, bands)
+    assert ours == pytest.approx(
+        rebin(survey.area * np.diff(survey.energy_edges), survey.energy_edges, bands), rel=0.02
+    )
+
+
+def event_radii(instrument, angles, random, finer=1.0):
+    """Distances from the source of events that are placed anywhere in the pixel that their photon struck."""
+    psf, pixel = instrument.psf, instrument.detector.pixel / finer
+    image = np.floor(np.interp(angles, psf.angles, np.arange(len(psf.angles))) + random.random(len(angles)))
+    r = np.empty(len(angles))
+    for index, weights in enumerate(psf.weights[0].sum(axis=-1)):
+        r[image == index] = np.interp(
+            random.random(np.sum(image == index)), np.append(0, weights.cumsum()), psf.radii
+        )
+    spot = r * np.exp(2j * np.pi * random.random(len(r)))
+    for size in (pixel, pixel, instrument.detector.sky_pixel):
+        spot += random.uniform(-size / 2, size / 2, (len(r), 2)) @ [1, 1j]
+    return np.abs(spot)
+
+
+def test_erositas_events_have_the_measured_profile():
+    instrument, random = load_instrument("erosita"), np.random.default_rng(0)
+    angles = instrument.field_radius * np.sqrt(random.random(400_000))
+    vignetting = instrument.cameras[0].vignetting[:, np.searchsorted(instrument.response.energy_edges, 1)]
+    survey = angles[
+        random.random(len(angles)) * 1.1 < np.interp(angles, instrument.vignetting_angles, vignetting)
+    ]
+    # eSASS places events twice as finely as the pixel does.
+    samples = [
+        event_radii(instrument, each, random, finer=2) for each in (0 * survey, survey, 0 * survey + 1836)
+    ]
+    assert [np.median(r[r < 240]) for r in samples] == pytest.approx([9, 15, 30], rel=0.1)
+    edges = np.array([0, 10, 20, 30, 60, 130, 240])
+    excess = np.histogram(samples[1], edges)[0] / -np.diff((1 + (edges / 8.64) ** 2) ** -0.502)
+    assert excess[:2] / excess[:2].mean() == pytest.approx(1, abs=0.03)
+    assert np.all((excess[3:5] / excess[:2].mean() > 1.1) & (excess[3:5] / excess[:2].mean() < 1.24))
+
+
+def test_swifts_events_have_the_missions_king_profile():
+    r, radii = (
+        event_radii(load_instrument("swift-xrt"), np.zeros(200_000), np.random.default_rng(0)),
+        np.array([6, 14, 47, 118]),
+    )
+    assert np.mean(r[:, None] < radii, axis=0) == pytest.approx(
+        1 - (1 + (radii / 5.8) ** 2) ** -0.55, abs=0.008
+    )
+
+
+def test_chandras_image_far_off_axis_is_as_measured_on_the_ground():
+    # 90% within 34 pixels at 12′ and 3.5 keV (cxc.harvard.edu/cal/Acis/Cal_prods/psf/Memo/s8.html).
+    psf = load_instrument("chandra-acis").psf
+    radii = [np.interp(0.9, image.sum(axis=-1).cumsum(), psf.radii[1:]) / 0.492 for image in psf.weights[2]]
+    assert np.interp(720, psf.angles, radii) == pytest.approx(34, rel=0.1)
+
+
+def test_chandras_grades_are_the_calibration_reports_bit_map():
+    words = "1d05 0047 0004 0047 1133 0003 1100 0000 1d04 0000 0004 0000 0000 0003 0000 0000"
+    good = [bool(int(word, 16) >> bit & 1) for word in words.split() for bit in range(16)]
+    assert (load_instrument("chandra-acis").detector.grades > 0).tolist() == good
+
+
+def test_swifts_grades_are_the_pipelines(data):
+    events = fits.getdata(data / "swift/pks2155/sw00030795038xpcw3po_uf.evt.gz", "EVENTS")
+    neighbours = (events["PHAS"][:, 1:] >= 40) @ (1 << np.arange(8))
+    sizes = np.array([1] + [2] * 4 + [3] * 4 + [4] * 4 + [0])[events["GRADE"].clip(0, 13)]
+    assert np.mean(load_instrument("swift-xrt").detector.grades[neighbours] == sizes) > 0.999
+
+
+def test_headers_choose_the_instrument():
+    headers = [("eROSITA", "merged"), ("SRG", "eROSITA"), ("SWIFT ", "XRT"), ("AXAF", "ACIS")]
+    assert [built_in_for(*header) for header in headers] == [
+        "erosita",
+        "erosita",
+        "swift-xrt",
+        "chandra-acis",
+    ]
+    with pytest.raises(InputError, match="HRC"):
+        built_in_for("CHANDRA", "HRC")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("erosta", "did you mean 'erosita'"),
+        ("", "choose from"),
+        ("a/b.toml", "no such"),
+        (__file__, "no instrument"),
+    ],
+)
+def test_a_wrong_name_is_refused(name, cause):
+    with pytest.raises(InputError, match=cause):
+        load_instrument(name)
+
+
+def test_the_fingerprint_sees_physics_and_not_names_or_last_digits():
+    swift = load_instrument("swift-xrt")
+
+    def scaled(factor):
+        return fingerprint(replace(swift, name="x", psf=replace(swift.psf, radii=swift.psf.radii * factor)))
+
+    assert scaled(1 + 1e-14) == fingerprint(swift) != scaled(1.001)
+
+
+def test_own_responses_give_plain_folding(tmp_path):
+    erosita = load_instrument("erosita")
+    arf, rmf = read_arf(write_arf(tmp_path / "a")), read_rmf(write_rmf(tmp_path / "r", MATRIX * 1.01))
+    own = with_responses(erosita, arf=arf, rmf=rmf, cameras=[1, 5])
+    assert total_area(own, [1, 5])[:, None] * own.response.matrix == pytest.approx(
+        AREA[:, None] * MATRIX * 1.01
+    )
+    assert own.cameras[4].area[0] > own.cameras[0].area[0] == own.cameras[1].area[0]
+    assert (own.cameras[0].vignetting.shape[1], len(own.particle_background)) == (3, 5)
+
+
+@pytest.mark.parametrize("given", ["arf", "rmf", "normalised rmf"])
+def test_one_file_alone_counts_swifts_efficiency_once(data, given):
+    swift, arf, rmf = (
+        load_instrument("swift-xrt"),
+        read_arf(data / REAL["swift-xrt"][0]),
+        read_rmf(data / REAL["swift-xrt"][1]),
+    )
+    rows = rmf.response.matrix / rmf.response.matrix.sum(axis=1, keepdims=True).clip(1e-30)
+    matrix = {"rmf": rmf, "normalised rmf": replace(rmf, response=replace(rmf.response, matrix=rows))}.get(
+        given
+    )
+    own, band = (
+        with_responses(swift, arf=None if matrix else arf, rmf=matrix, cameras=[1]),
+        np.array(swift.band),
+    )
+    expected = folded(SPECTRA[0], arf.area, rmf.response, band)
+    assert folded(SPECTRA[0], total_area(own), own.response, band) == pytest.approx(expected, rel=0.005)
+    assert bool(own.caveat) == (given != "arf")
+
+
+def test_responses_that_do_not_belong_are_refused(tmp_path):
+    swift, arf = load_instrument("swift-xrt"), read_arf(write_arf(tmp_path / "a"))
+    with pytest.raises(InputError, match="ARF is for CHANDRA"):
+        with_responses(swift, arf=replace(arf, telescope="CHANDRA"), rmf=None, cameras=[1])
+    with pytest.raises(InputError, match="already includes"):
+        with_responses(swift, arf=arf, rmf=read_rmf(write_rmf(tmp_path / "r", MATRIX * 99)), cameras=[1])
+    with pytest.raises(InputError, match="cameras"):
+        with_responses(swift, arf=arf, rmf=None, cameras=[2])
