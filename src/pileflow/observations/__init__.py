@@ -1,0 +1,42 @@
+"""Observations, and one reader per file family."""
+
+from pileflow.observations.binning import bin_events
+from pileflow.observations.exposure import Exposure
+from pileflow.observations.field import Field
+from pileflow.observations.made_scans import default_scan, paper_scan, pointed_scan, random_scan
+from pileflow.observations.observation import Background, NearbyEvents, Observation
+from pileflow.observations.reading import read_field, read_observation
+from pileflow.observations.regions import (
+    Circle,
+    parse_circle,
+    parse_dec,
+    parse_position,
+    parse_ra,
+    read_regions,
+)
+from pileflow.observations.scan import Scan, read_scan
+from pileflow.observations.writing import write_events
+
+__all__ = [
+    "Background",
+    "Circle",
+    "Exposure",
+    "Field",
+    "NearbyEvents",
+    "Observation",
+    "Scan",
+    "bin_events",
+    "default_scan",
+    "paper_scan",
+    "parse_circle",
+    "parse_dec",
+    "parse_position",
+    "parse_ra",
+    "pointed_scan",
+    "random_scan",
+    "read_field",
+    "read_observation",
+    "read_regions",
+    "read_scan",
+    "write_events",
+]

@@ -1,0 +1,187 @@
+"""Event files, read once, in which any number of sources can be observed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pileflow.arrays import Array
+from pileflow.errors import InputError
+from pileflow.instruments import Instrument, read_rmf, with_responses
+from pileflow.observations.areas import with_event_arf
+from pileflow.observations.events import EventFile
+from pileflow.observations.extraction import extract
+from pileflow.observations.intervals import length
+from pileflow.observations.locating import View, brightest_position, masked_neighbours, refined
+from pileflow.observations.missions import is_esass, usable_channels
+from pileflow.observations.observation import Observation
+from pileflow.observations.regions import Circle, parse_position
+from pileflow.observations.rings import background_choices, ring_edges
+from pileflow.observations.scan import Scan, Track
+from pileflow.observations.sky import direction, offsets
+from pileflow.observations.tables import number, text
+from pileflow.observations.wings import clear_of_wings
+
+__all__ = ["Field"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Field:
+    """The events of one or several files, and the tracks of the cameras in use. `read_field` makes one."""
+
+    instrument: Instrument
+    files: tuple[EventFile, ...]
+    tracks: tuple[Track, ...]
+    warnings: tuple[str, ...] = ()
+
+    def observe(
+        self,
+        ra: float | str | None = None,
+        dec: float | str | None = None,
+        *,
+        radius: float | None = None,
+        annuli: Sequence[float] | None = None,
+        arf: str | Path | None = None,
+        rmf: str | Path | None = None,
+        exclude: Sequence[Circle] = (),
+        time_range: tuple[float, float] | None = None,
+        find_neighbours: bool = True,
+        refine: bool = True,
+        patterns: bool = True,
+    ) -> Observation:
+        """The source at a position, by default the brightest.
+
+        Arguments:
+            radius: The outermost ring edge in arcsec.
+            annuli: All ring edges, in place of the instrument's.
+            exclude: Circles (RA, Dec, arcsec) to leave out.
+            time_range: In mission time, or in seconds from the start of the good time.
+            find_neighbours: Detect and mask other sources.
+            refine: Find the centre from the data.
+            patterns: Keep the pattern sizes apart, if the files give them.
+        """
+        radii = ring_edges(self.instrument, radius, annuli)
+        matrix = None if rmf is None else read_rmf(rmf)
+        cameras = sorted({track.camera for track in self.tracks})
+        instrument = with_responses(self.instrument, arf=None, rmf=matrix, cameras=cameras)
+        position, exact = self._position(ra, dec)
+        view = View(
+            files=self.files,
+            instrument=instrument,
+            scan=self._scan(position, time_range),
+            usable=self._usable if matrix is None else self._usable_in(instrument),
+            exclude=_checked(exclude),
+            reach=float(background_choices(instrument, radii)[0][1]),
+        )
+        warnings = list(self.warnings)
+        if (refine or ra is None) and not exact:
+            centred = refined(view, given=ra is not None)
+            warnings += self._position_warnings(view, centred, given=ra is not None)
+            view = centred or view
+        neighbours = np.empty((0, 3))
+        if find_neighbours:
+            view, neighbours = masked_neighbours(view, refine=view.centre == "image")
+        first = self.files[0]
+        observation = extract(
+            view, radii, neighbours, patterns=patterns and all(f.graded for f in self.files)
+        )
+        observation = clear_of_wings(
+            observation, self.files, direction(view.scan.ra, view.scan.dec), view.profile
+        )
+        if arf is not None:
+            at_source = not first.has_attitude
+            instrument, notes = with_event_arf(
+                self.instrument, Path(arf), matrix, view.exposure, view.mask, at_source=at_source
+            )
+            warnings += notes
+        if first.real and instrument.caveat:
+            warnings.append(instrument.caveat)
+        name = text(first.header, "OBJECT")
+        return replace(
+            observation, instrument=instrument, name=name, warnings=(*warnings, *observation.warnings)
+        )
+
+    @cached_property
+    def _usable(self) -> Array:
+        return self._usable_in(self.instrument)
+
+    def _usable_in(self, instrument: Instrument) -> Array:
+        channels = [len(each.response.channel_edges) - 1 for each in (self.instrument, instrument)]
+        if channels[0] != channels[1] and not all(file.in_kev for file in self.files):
+            raise InputError(f"the RMF has {channels[1]} channels, but the events have {channels[0]}")
+        usable = np.all([usable_channels(file.header, file.path, instrument) for file in self.files], axis=0)
+        if not usable.any():
+            raise InputError(f"the energy filter of {self.files[0].path} leaves no channel to fit")
+        return usable
+
+    @cached_property
+    def _target(self) -> tuple[float, float] | None:
+        header = self.files[0].header
+        ra, dec = number(header, "RA_OBJ", "RA_TARG"), number(header, "DEC_OBJ", "DEC_TARG")
+        # eSASS writes zeros where it has no target.
+        return None if ra is None or dec is None or (is_esass(header) and 0 in (ra, dec)) else (ra, dec)
+
+    def _position(self, ra: float | str | None, dec: float | str | None) -> tuple[tuple[float, float], bool]:
+        """Where to start, and whether that is exact, as a simulated source's own position is."""
+        simulated = self._target if "PFFORMAT" in self.files[0].header else None
+        if ra is None and dec is None:
+            return simulated or brightest_position(self.files, self.instrument), bool(simulated)
+        if ra is None or dec is None:
+            raise InputError("give both --ra and --dec, or neither")
+        position = parse_position(ra, dec)
+        return position, simulated is not None and _apart(position, simulated) < 0.01
+
+    def _scan(self, position: tuple[float, float], time_range: tuple[float, float] | None) -> Scan:
+        first = self.files[0]
+        dithered = first.real or bool(first.header.get("PFDITHER"))
+        scan = Scan(
+            ra=position[0],
+            dec=position[1],
+            tracks=self.tracks,
+            dithered=dithered,
+            mid_frame=is_esass(first.header),
+        )
+        if time_range is None:
+            return scan
+        good = np.concatenate([track.good for track in self.tracks])
+        start, stop = (time + good.min() if time < good.min() / 2 else time for time in time_range)
+        if not start < stop:
+            raise InputError(f"the time range {time_range[0]:g}..{time_range[1]:g} must end after it starts")
+        scan = scan.during(start, stop)
+        if not any(length(track.good) for track in scan.tracks):
+            raise InputError(
+                f"the time range holds no good time, which runs from {good.min():.0f} to {good.max():.0f} "
+                f"(0 to {np.ptp(good):.0f} s from its start)"
+            )
+        return scan
+
+    def _position_warnings(self, start: View, centred: View | None, *, given: bool) -> list[str]:
+        if centred is None:
+            return [f"no source is detected at RA {start.scan.ra:.5f}, Dec {start.scan.dec:.5f}"]
+        position = (centred.scan.ra, centred.scan.dec)
+        place = f"RA {position[0]:.5f}, Dec {position[1]:.5f}"
+        if given:
+            moved = _apart(position, (start.scan.ra, start.scan.dec))
+            return [f"the source is at {place}, {moved:.1f}″ from the given position"] * (
+                moved > start.resolution
+            )
+        apart = _apart(position, self._target) if self._target else 0.0
+        off = f", {apart:.0f}″ from the header's target" if apart > 2 * start.resolution else ""
+        return [f"no position was given; this is the brightest source, at {place}{off}"]
+
+
+def _apart(one: tuple[float, float], other: tuple[float, float]) -> float:
+    return float(np.hypot(*offsets(direction(*one), direction(*other))))
+
+
+def _checked(circles: Sequence[Circle]) -> Array:
+    values = (
+        np.array(circles, float).reshape(-1, 3)
+        if all(len(each) == 3 for each in circles)
+        else np.full((1, 3), np.nan)
+    )
+    if not (np.isfinite(values).all() and np.all(np.abs(values[:, 1]) <= 90) and np.all(values[:, 2] > 0)):
+        raise InputError("each excluded circle is RA and Dec in degrees, and a radius above 0 in arcsec")
+    return values

@@ -1,0 +1,18 @@
+"""A small square image of the counts around a position."""
+
+import numpy as np
+
+from pileflow.arrays import Array
+
+__all__ = ["square_image"]
+
+
+def square_image(offset: Array, step: float, half: int) -> tuple[Array, Array]:
+    """Counts `[east, north]` in 2·`half` + 1 bins a side, and the `[east, north, 2]` offsets of the bins."""
+    side = 2 * half + 1
+    east, north = (
+        np.rint(np.clip(values / step, -side, side)).astype(np.int32) + half for values in offset.T
+    )
+    on = (east >= 0) & (east < side) & (north >= 0) & (north < side)
+    counts = np.bincount((east * side + north)[on], minlength=side**2).reshape(side, side)
+    return counts.astype(float), (np.moveaxis(np.indices((side, side)), 0, -1) - half) * step

@@ -1,0 +1,247 @@
+"""The ways in: `read_field` for event files, and `read_observation` for those or spectra."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import combinations
+from pathlib import Path
+
+from astropy.io import fits
+
+from pileflow.errors import InputError
+from pileflow.instruments.instrument import Instrument
+from pileflow.observations.event_files import read_event_file
+from pileflow.observations.events import EventFile
+from pileflow.observations.field import Field
+from pileflow.observations.footprint import map_beside, read_exposure_map
+from pileflow.observations.intervals import intersect, length
+from pileflow.observations.missions import LIGHT_LEAK, check_selection, instrument_for, is_esass
+from pileflow.observations.observation import Observation
+from pileflow.observations.regions import Circle, parse_position, read_regions
+from pileflow.observations.scan import Track, camera_numbers
+from pileflow.observations.spectra import observe_spectra
+from pileflow.observations.spectrum_files import spectrum_table
+from pileflow.observations.tables import full_header, has_column, open_tables
+
+__all__ = ["MAX_BYTES", "MAX_PACKED_BYTES", "HoldsSpectrum", "read_field", "read_observation"]
+
+MAX_BYTES, MAX_PACKED_BYTES = 5 * 10**9, 10**9
+"""The size of an input file, and of a gzipped one, which has to be unpacked first."""
+
+Paths = str | Path | Sequence[str | Path]
+
+
+class HoldsSpectrum(InputError):
+    """The first file is a spectrum. Found while reading, so that a large event file is unpacked only once."""
+
+
+def read_field(
+    paths: Paths,
+    *,
+    instrument: str | Path | Instrument | None = None,
+    attitude: str | Path | None = None,
+    exposure_map: Paths | None = None,
+    modules: Sequence[int] | None = None,
+) -> Field:
+    """Read event files of one instrument: merged, per camera, or from several visits.
+
+    Arguments:
+        instrument: By default the built-in that the header names.
+        attitude: A SIXTE attitude file, in place of the one that the files hold or name.
+        exposure_map: One for all files, or one for each. By default a Swift map that lies beside a file.
+        modules: The cameras to use. By default all, less the light-leak cameras in real eROSITA data.
+    """
+    files: list[EventFile] = []
+    instruments = []
+    for path in _inputs(paths):
+        with open_tables(path) as hdus:
+            table = _event_table(hdus, path, first=not files)
+            header = full_header(hdus, table)
+            # A mode that is not modelled is a better reason to give than a frame time that makes no sense.
+            check_selection(header, path, can_filter=has_column(table, "GRADE"))
+            instrument = instrument_for(header, path, instrument)
+            files.append(read_event_file(hdus, table, header, path, instrument, attitude))
+            instruments.append(instrument)
+    instrument = instruments[0]
+    if any(abs(each.detector.cycle / instrument.detector.cycle - 1) > 1e-3 for each in instruments):
+        raise InputError("the files have different frame times; fit them one by one")
+    if len({file.real for file in files}) > 1:
+        raise InputError("the files mix real and simulated events; fit them one by one")
+    files = _with_maps(files, _listed(exposure_map))
+    tracks, notes = _tracks(files, instrument, modules)
+    return Field(
+        instrument=_with_sky_pixel(instrument, files[0].sky_pixel),
+        files=tuple(files),
+        tracks=tracks,
+        warnings=(*notes, *(warning for file in files for warning in file.warnings)),
+    )
+
+
+def read_observation(
+    paths: Paths,
+    *,
+    instrument: str | Path | Instrument | None = None,
+    ra: float | str | None = None,
+    dec: float | str | None = None,
+    attitude: str | Path | None = None,
+    arf: Paths | None = None,
+    rmf: str | Path | None = None,
+    background: str | Path | None = None,
+    exposure_map: Paths | None = None,
+    radius: float | None = None,
+    annuli: Sequence[float] | None = None,
+    modules: Sequence[int] | None = None,
+    exclude: Sequence[Circle] = (),
+    regions: str | Path | None = None,
+    time_range: tuple[float, float] | None = None,
+    energies: tuple[float, float] | None = None,
+    patterns: bool = True,
+    refine: bool = True,
+    find_neighbours: bool = True,
+) -> Observation:
+    """Read one source from event files, from a spectrum, or from one spectrum per annulus.
+
+    The options are those of `read_field` and `Field.observe`, and:
+
+    Arguments:
+        arf: One file, or one per spectrum.
+        background: A background spectrum in place of `BACKFILE`, or "none".
+        annuli: Ring edges in arcsec. Spectra are then taken in the order given.
+        regions: A DS9 file of circles to leave out.
+        energies: Fit only the channels between these, in keV.
+    """
+    arfs, circles = _listed(arf), [*exclude, *(read_regions(regions) if regions else ())]
+    try:
+        field = read_field(
+            paths, instrument=instrument, attitude=attitude, exposure_map=exposure_map, modules=modules
+        )
+    except HoldsSpectrum:
+        for name, value in {
+            "an attitude": attitude,
+            "an exposure map": exposure_map,
+            "excluded circles": circles,
+            "a time range": time_range,
+        }.items():
+            if value:
+                raise InputError(f"{name} cannot be applied to a spectrum; give the event file") from None
+        observation = observe_spectra(
+            _inputs(paths),
+            instrument=instrument,
+            arfs=arfs,
+            rmf=rmf,
+            background=background,
+            radius=radius,
+            annuli=annuli,
+            modules=modules,
+            patterns=patterns,
+        )
+        if ra is not None and dec is not None:
+            ra, dec = parse_position(ra, dec)
+            observation = replace(observation, ra=ra, dec=dec)
+        return observation.between(*energies) if energies else observation
+    if background or len(arfs) > 1:
+        raise InputError(
+            "event files take one ARF and no background file; the background is measured in them"
+        )
+    observation = field.observe(
+        ra,
+        dec,
+        radius=radius,
+        annuli=annuli,
+        arf=arfs[0] if arfs else None,
+        rmf=rmf,
+        exclude=circles,
+        time_range=time_range,
+        find_neighbours=find_neighbours,
+        refine=refine,
+        patterns=patterns,
+    )
+    return observation.between(*energies) if energies else observation
+
+
+@lru_cache(maxsize=4)
+def _with_sky_pixel(instrument: Instrument, sky_pixel: float) -> Instrument:
+    """One object for file after file, so that the tables that are cached for it are built once."""
+    return replace(instrument, detector=replace(instrument.detector, sky_pixel=sky_pixel))
+
+
+def _listed(paths: Paths | None) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths or ()]
+
+
+def _inputs(paths: Paths) -> list[Path]:
+    listed = _listed(paths)
+    if not listed:
+        raise InputError("give at least one event file or spectrum")
+    for path in listed:
+        most = MAX_PACKED_BYTES if path.suffix == ".gz" else MAX_BYTES
+        if path.is_file() and path.stat().st_size > most:
+            raise InputError(f"{path} is over {most // 10**9} GB; cut it to the region around the source")
+    return listed
+
+
+def _event_table(hdus: fits.HDUList, path: Path, *, first: bool) -> fits.BinTableHDU:
+    if "EVENTS" in hdus and has_column(hdus["EVENTS"], "TIME"):
+        return hdus["EVENTS"]
+    if "EVENTS" in hdus:
+        raise InputError(f"{path} has no TIME column, which the exposure needs")
+    if spectrum_table(hdus) is not None:
+        raise (HoldsSpectrum if first else InputError)(f"{path} is a spectrum, where an event file is needed")
+    for name, kind in (("SPECRESP", "an ARF; pass it with --arf"), ("MATRIX", "an RMF; pass it with --rmf")):
+        if any(has_column(hdu, name) for hdu in hdus):
+            raise InputError(f"{path} is {kind}")
+    raise InputError(f"{path} is neither an event file nor a spectrum")
+
+
+def _with_maps(files: list[EventFile], maps: list[Path]) -> list[EventFile]:
+    if len(maps) not in (0, 1, len(files)):
+        raise InputError(f"give one exposure map, or one for each of the {len(files)} event files")
+    given = [read_exposure_map(path) for path in maps]
+    mapped = []
+    for index, file in enumerate(files):
+        # Only Swift rounds to sky pixels, and only it has dead columns that no dither smooths out.
+        beside = map_beside(file.path) if file.sky_pixel and not given else None
+        image = given[index % len(given)] if given else read_exposure_map(beside) if beside else None
+        notes = []
+        if image is None and file.sky_pixel and file.real:
+            notes.append(
+                f"{file.path.name} has no exposure map, so dead columns are ignored; pass --exposure-map"
+            )
+        # One map for several files is their sum.
+        seconds = sum(
+            length(each.tracks[0].good) for each in (files if len(maps) == 1 else [file]) if each.tracks
+        )
+        if image and image.full and abs(image.full - seconds) > 0.02 * seconds:
+            notes.append(f"the exposure map is for {image.full:.0f} s, but the good time is {seconds:.0f} s")
+        footprint = replace(file.footprint, exposure_map=image, outline=None) if image else file.footprint
+        mapped.append(replace(file, footprint=footprint, warnings=(*file.warnings, *notes)))
+    return mapped
+
+
+def _tracks(
+    files: list[EventFile], instrument: Instrument, modules: Sequence[int] | None
+) -> tuple[tuple[Track, ...], list[str]]:
+    """The tracks of the cameras in use, and a note on those left out."""
+    tracks = [track for file in files for track in file.tracks]
+    present = sorted({track.camera for track in tracks})
+    chosen, notes = present if modules is None else list(camera_numbers(instrument, modules)), []
+    if modules is None and is_esass(files[0].header) and set(present) & set(LIGHT_LEAK):
+        chosen = [n for n in present if n not in LIGHT_LEAK]
+        if not chosen:
+            raise InputError(
+                "the files hold only cameras with a light leak (5, 7); pass --modules to use them anyway"
+            )
+        notes.append("cameras 5 and 7 have a light leak and were left out; --modules can include them")
+    if missing := set(chosen) - set(present):
+        raise InputError(f"the files hold the cameras {','.join(map(str, present))}, but not {min(missing)}")
+    if unknown := set(chosen) - {camera.number for camera in instrument.cameras}:
+        raise InputError(f"{instrument.name} has no camera {min(unknown)}; choose others with --modules")
+    tracks = [track for track in tracks if track.camera in chosen]
+    if not any(length(track.good) for track in tracks):
+        raise InputError(f"{files[0].path} has no good time")
+    for one, other in combinations(tracks, 2):
+        if one.camera == other.camera and length(intersect(one.good, other.good)):
+            raise InputError(
+                "two files cover the same time on the same camera, so events would count twice; give one"
+            )
+    return tuple(tracks), notes

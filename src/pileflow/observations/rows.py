@@ -1,0 +1,56 @@
+"""A large table a chunk at a time, so that its size on disk is never held in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+
+from pileflow.arrays import Array
+from pileflow.errors import InputError
+
+__all__ = ["Rows", "in_chunks"]
+
+_CHUNK_BYTES = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a table as they lie in the file, with its columns by upper-case name."""
+
+    stored: Array
+    columns: dict[str, fits.Column]
+    path: Path
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Array:
+        """A column's numbers, scaled by `TSCALn` and `TZEROn`."""
+        if name not in self or self.stored[self.columns[name].name].dtype.kind not in "iuf":
+            raise InputError(f"{self.path} has no numeric column {name}")
+        column = self.columns[name]
+        values = self.stored[column.name]
+        return (
+            values * np.float64(column.bscale or 1) + (column.bzero or 0)
+            if column.bscale or column.bzero
+            else values
+        )
+
+
+def in_chunks(table: fits.BinTableHDU, path: Path) -> Iterator[Rows]:
+    """The rows of a table in an open file, from first to last."""
+    layout, total, place = table.columns.dtype.newbyteorder(">"), table.header["NAXIS2"], table.fileinfo()
+    columns = {column.name.upper(): column for column in table.columns}
+    step = max(_CHUNK_BYTES // layout.itemsize, 1)
+    for first in range(0, total, step):
+        size = min(step, total - first) * layout.itemsize
+        place["file"].seek(place["datLoc"] + first * layout.itemsize)
+        content = place["file"].read(size)
+        if len(content) < size:
+            raise InputError(f"{path} is truncated; download or copy it again")
+        yield Rows(np.frombuffer(content, layout), columns, path)

@@ -1,0 +1,157 @@
+import gzip
+import shutil
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+
+from pileflow.errors import InputError
+from pileflow.instruments import load_instrument
+from pileflow.observations import pointed_scan, read_observation
+from pileflow.observations.optics import faint_limit
+
+COUNTS = np.arange(1024) % 7
+CHANNELS = np.arange(1, 1025)
+
+
+@pytest.fixture
+def spectrum(tmp_path, erosita):
+    """An eSASS spectrum of 100 s with a flat ARF. A card of None is left out."""
+
+    def write(columns=None, *, name="a", area=500.0, **cards):
+        edges = erosita.response.energy_edges
+        arf = Table(
+            {"ENERG_LO": edges[:-1], "ENERG_HI": edges[1:], "SPECRESP": np.full(len(edges) - 1, area)}
+        )
+        arf.write(tmp_path / f"{name}.arf", format="fits", overwrite=True)
+        table = fits.BinTableHDU(Table(columns or {"CHANNEL": CHANNELS, "COUNTS": COUNTS}), name="SPECTRUM")
+        usual = {
+            "TELESCOP": "eROSITA",
+            "INSTRUME": "TM8",
+            "OBS_MODE": "SURVEY",
+            "EXPOSURE": 100.0,
+            "ANCRFILE": f"{name}.arf",
+            "SRC_REG": "ICRS;circle 10 20 0.01;",
+        }
+        table.header.update({key: value for key, value in (usual | cards).items() if value is not None})
+        table.writeto(tmp_path / f"{name}.pha", overwrite=True)
+        return tmp_path / f"{name}.pha"
+
+    return write
+
+
+def collected(observation):
+    """Each ring's cm² s near 1 keV."""
+    response = observation.instrument.response
+    rings = np.diff(faint_limit(observation.instrument, observation.exposure, observation.radii), axis=0)
+    channel = min(np.searchsorted(response.channel_edges, 1), observation.coverage.shape[1] - 1)
+    return rings[:, np.searchsorted(response.energy_edges, 1)] * observation.coverage[:, channel]
+
+
+def test_the_faint_limit_agrees_with_photons_followed_one_by_one():
+    swift, rng, count = load_instrument("swift-xrt"), np.random.default_rng(0), 400_000
+    psf, pixel, radii = swift.psf, swift.detector.pixel, np.array([3.0, 8, 47])
+    cell = rng.choice(len(psf.radii) - 1, count, p=psf.weights[0, 0].sum(axis=1))
+    photon = rng.uniform(psf.radii[cell], psf.radii[cell + 1]) * np.exp(2j * np.pi * rng.random(count))
+    event = np.column_stack([photon.real, photon.imag]) / pixel
+    for _ in ("chip", "sky"):
+        phase = rng.random(event.shape)
+        event = np.floor(event + phase) + rng.random(event.shape) - phase
+    exposure = pointed_scan(swift, 100).exposure(swift)
+    shares = faint_limit(swift, exposure, radii)[:, 300] / faint_limit(swift, exposure)[300]
+    np.testing.assert_allclose(
+        shares, np.mean(np.hypot(*event.T)[:, None] * pixel < radii, axis=0), atol=0.002
+    )
+
+
+def test_a_faint_source_equals_folding(spectrum):
+    observation = read_observation(spectrum(SRC_REG="ICRS;circle 10 20 0.01; ICRS;-circle 10 20.008 0.004;"))
+    assert observation.coverage[0, 0] < 0.97
+    assert collected(observation) == pytest.approx([500 * 100])
+    assert observation.exposure.frames.sum() == pytest.approx(5 * 100 / 0.05)
+    # Over a disc, the mean distance from the centre is two thirds of the radius.
+    assert observation.exposure.off_axis.mean() == pytest.approx(2 / 3 * 1836, rel=0.01)
+    assert not read_observation(spectrum(OBS_MODE="POINTING")).exposure.off_axis.any()
+
+
+def test_annuli_with_their_own_arfs_or_with_one(spectrum):
+    outer = spectrum(name="outer", area=100.0, SRC_REG="ICRS;annulus 10 20 0.01 0.03;")
+    observation = read_observation([outer, spectrum()])
+    assert observation.radii == pytest.approx([0, 36, 108])
+    assert collected(observation) == pytest.approx([500 * 100, 100 * 100], rel=5e-3)
+    shared = read_observation([outer, spectrum()], arf=outer.with_suffix(".arf"))
+    np.testing.assert_allclose(faint_limit(shared.instrument, shared.exposure)[200], 100 * 100)
+    with pytest.raises(InputError, match="not adjoining"):
+        read_observation([spectrum(name="b"), spectrum()])
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"CHANNEL": CHANNELS - 1, "COUNTS": COUNTS},
+        {"channel": CHANNELS[::-1], "counts": COUNTS[::-1].astype(float)},
+        {"CHANNEL": CHANNELS, "RATE": np.float32(COUNTS / 100)},
+        {"SPEC_NUM": [1], "CHANNEL": [CHANNELS], "COUNTS": [COUNTS], "EXPOSURE": [100.0]},
+    ],
+)
+def test_every_layout_gives_the_same_counts(spectrum, columns):
+    np.testing.assert_array_equal(read_observation(spectrum(columns)).counts, [[COUNTS]])
+
+
+def test_type_ii_rows_as_annuli(spectrum):
+    path = spectrum({"CHANNEL": [CHANNELS] * 2, "COUNTS": [COUNTS, 2 * COUNTS]}, SRC_REG=None)
+    observation = read_observation(path, annuli=[0, 30, 60])
+    np.testing.assert_array_equal(observation.counts[:, 0], [COUNTS, 2 * COUNTS])
+
+
+def test_bad_and_missing_channels_are_not_fitted(spectrum):
+    columns = {
+        "CHANNEL": CHANNELS[100:200],
+        "COUNTS": COUNTS[100:200],
+        "QUALITY": 5 * (CHANNELS[100:200] > 150),
+    }
+    observation = read_observation(spectrum(columns, DETCHANS=1024))
+    np.testing.assert_array_equal(np.flatnonzero(observation.usable), np.arange(100, 150))
+    np.testing.assert_array_equal(observation.counts[0, 0, 100:200], COUNTS[100:200])
+
+
+def test_patterns_and_a_gzipped_background(spectrum):
+    columns = {"CHANNEL": CHANNELS, "COUNTS": 10 * COUNTS} | {f"COUNTS_P{n}": n * COUNTS for n in range(1, 5)}
+    behind = spectrum(columns, name="b", BACKSCAL=8.0, EXPOSURE=200.0, BACK_REG="ICRS;annulus 10 20 0.1 0.2;")
+    with behind.open("rb") as plain, gzip.open(f"{behind}.gz", "wb") as packed:
+        shutil.copyfileobj(plain, packed)
+    behind.unlink()
+    path = spectrum(columns, BACKSCAL=2.0, BACKFILE="/moved/b.pha")
+    observation = read_observation(path)
+    np.testing.assert_array_equal(observation.background.counts[2], 3 * COUNTS)
+    assert observation.background.scale == pytest.approx([1 / 8])
+    assert observation.background.radii == pytest.approx((360, 720))
+    np.testing.assert_array_equal(read_observation(path, patterns=False).counts, [[10 * COUNTS]])
+    assert read_observation(path, background="none").background is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"HDUCLAS2": "NET"}, "background-subtracted"),
+        ({"columns": {"CHANNEL": CHANNELS, "COUNTS": COUNTS - 0.5}}, "whole, non-negative"),
+        ({"columns": {"CHANNEL": CHANNELS, "COUNTS": COUNTS * np.nan}}, "whole, non-negative"),
+        ({"DETCHANS": 4096}, "4096 channels"),
+        ({"EXPOSURE": 0}, "no EXPOSURE"),
+        ({"SRC_REG": None}, "pass --radius"),
+        ({"SRC_REG": "ICRS;box 10 20 0.1 0.1 0;"}, "'box'"),
+        ({"ANCRFILE": "gone.arf"}, "pass --arf"),
+        ({"BACKFILE": "gone.pha"}, "pass --background"),
+        ({"INSTRUME": "merged"}, "pass --modules"),
+        ({"PAT_SEL": 3}, "only some patterns"),
+    ],
+)
+def test_unusable_spectra_are_refused_by_cause(spectrum, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        read_observation(spectrum(**changes))
+
+
+def test_a_spectrum_has_no_times(spectrum):
+    with pytest.raises(InputError, match="cannot be applied to a spectrum"):
+        read_observation(spectrum(), time_range=(0, 10))
