@@ -1,0 +1,1 @@
+"""The photon-level simulator, the only place where detector physics lives."""

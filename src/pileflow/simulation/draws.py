@@ -1,0 +1,124 @@
+"""The kernels' building blocks: a counter-based generator, alias tables, and finding a value's bin."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import njit
+from numpy import uint32, uint64
+
+from pileflow.arrays import Array
+
+__all__ = [
+    "Integer",
+    "Ruler",
+    "alias_tables",
+    "bits",
+    "compiled",
+    "fill_alias",
+    "inlined",
+    "locate",
+    "pick",
+    "random_word",
+    "ruler",
+    "uniform",
+]
+
+Integer: TypeAlias = Any
+"""A machine integer, whose width and sign Numba infers."""
+
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp", "nsz", "nnan"}, "error_model": "numpy"}
+
+compiled = njit(cache=True, nogil=True, **_OPTIONS)
+"""For functions that Python calls, or that allocate."""
+
+_UNCOUNTED: dict[str, Any] = {"_nrt": False}
+inlined = njit(forceinline=True, **_UNCOUNTED, **_OPTIONS)
+"""For the loops within. They allocate nothing, and counting references to the tables would cost most."""
+
+
+@inlined
+def random_word(counter: Integer) -> tuple[Integer, Integer]:
+    """The next counter, and 64 random bits (SplitMix64; Steele, Lea & Flood 2014)."""
+    counter = uint64(counter) + uint64(0x9E3779B97F4A7C15)
+    word = (counter ^ (counter >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return counter, word ^ (word >> uint64(31))
+
+
+@inlined
+def bits(word: Integer, first: Integer, count: Integer) -> Integer:
+    """`count` bits of `word`. Unsigned, so that indexing with them needs no test for wrap-around."""
+    return (word >> uint64(first)) & uint64((1 << count) - 1)
+
+
+@inlined
+def uniform(word: Integer, first: Integer, count: Integer) -> np.float32:
+    """A number in (0, 1) from `count` bits of `word`."""
+    return (np.float32(np.int32(bits(word, first, count))) + np.float32(0.5)) * np.float32(1.0 / (1 << count))
+
+
+@inlined
+def pick(table: Array, first: Integer, size: Integer, random32: Integer) -> Integer:
+    """Draw from the alias table at `table[first : first + size]`."""
+    product = random32 * uint64(size)
+    slot = product >> uint64(32)
+    entry = uint64(table[uint64(first) + slot])
+    return slot if bits(product, 16, 16) < entry >> uint64(16) else bits(entry, 0, 16)
+
+
+@compiled
+def fill_alias(weights: Array, table: Array) -> None:
+    """Vose's (1991) alias table: a slot holds the odds of keeping it in 16 bits, then its alias in 16."""
+    size, total = len(weights), weights.sum()
+    table[:] = np.arange(size)
+    if total <= 0:
+        return
+    share = weights * (size / total)
+    small, large = np.flatnonzero(share < 1), np.flatnonzero(share >= 1)
+    waiting, donors = len(small), len(large)
+    while waiting and donors:
+        slot, donor = small[waiting - 1], large[donors - 1]
+        table[slot] = uint32(min(int(share[slot] * 65536 + 0.5), 65535) << 16 | donor)
+        share[donor] -= 1 - share[slot]
+        if share[donor] < 1:
+            small[waiting - 1] = donor
+            donors -= 1
+        else:
+            waiting -= 1
+
+
+@compiled
+def alias_tables(weights: Array, starts: Array) -> Array:
+    """The alias tables of `weights[starts[i] : starts[i + 1]]`, end to end."""
+    tables = np.empty(len(weights), np.uint32)
+    for i in range(len(starts) - 1):
+        fill_alias(weights[starts[i] : starts[i + 1]], tables[starts[i] : starts[i + 1]])
+    return tables
+
+
+class Ruler(NamedTuple):
+    """Bins that are found with one guess and one comparison."""
+
+    edges: Array
+    guess: Array  # by value × per_unit; right, or one too low
+    per_unit: float
+
+
+def ruler(edges: Array) -> Ruler:
+    """For ascending `edges` from zero or above. Values beyond them fall in the first or last bin."""
+    edges = np.asarray(edges, np.float32)
+    widths = np.diff(edges)
+    step = max(float(widths[widths > 0].min()) / 2, float(edges[-1]) / 2**16)
+    guess = np.searchsorted(edges, (np.arange(edges[-1] / step + 2) - 0.25).clip(0) * step, side="right") - 1
+    return Ruler(
+        np.append(edges[:-1], np.float32(1e30)), guess.clip(0, len(edges) - 2).astype(np.uint16), 1 / step
+    )
+
+
+@inlined
+def locate(bins: Ruler, value: np.float32) -> Integer:
+    """The bin that holds a value, which must not be negative."""
+    index = uint64(
+        bins.guess[uint32(min(value * np.float32(bins.per_unit), np.float32(len(bins.guess) - 1)))]
+    )
+    return index + uint64(value >= bins.edges[index + uint64(1)])

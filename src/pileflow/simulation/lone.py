@@ -1,0 +1,84 @@
+"""Photons that meet no other: the single-photon response, and the particle background."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import qmc
+
+from pileflow.arrays import Array
+from pileflow.instruments.instrument import Instrument
+from pileflow.observations.exposure import Exposure
+from pileflow.simulation.kernel import read_impacts
+from pileflow.simulation.simulator import Seed, SimulatedEvents, rotate
+from pileflow.simulation.tables import DEPTH_BITS, instrument_tables
+from pileflow.simulation.workspace import Events
+
+__all__ = ["detect", "lone_response", "particle_counts", "particle_events"]
+
+_PHOTONS_PER_CHANNEL = 512
+
+
+def detect(
+    instrument: Instrument, frame: Array, x: Array, y: Array, charge: Array, *, seed: int = 0
+) -> Events:
+    """Read out impacts at chip positions in pixels. Equal values of the ascending `frame` pile up."""
+    _, chip = instrument_tables(instrument)
+    depth = np.random.default_rng(seed).integers(2**DEPTH_BITS, size=len(x))
+    events, count = read_impacts(chip, np.array([frame, x, y, charge, depth], float), np.uint64(seed))
+    return Events(*(column[:count] for column in events))
+
+
+@lru_cache(maxsize=4)
+def lone_response(instrument: Instrument) -> tuple[sparse.csr_array, ...]:
+    """For each pattern size, `[drawn channel, final channel]` probabilities for a lone photon."""
+    edges = instrument.response.channel_edges
+    channels = len(edges) - 1
+    drawn = np.repeat(np.arange(channels), _PHOTONS_PER_CHANNEL)
+    # All channels share their impact points, so that the sampling error is smooth in energy. The clouds
+    # are symmetric, so a quarter of the pixel stands for all of it.
+    x, y, within = np.tile(qmc.Sobol(3, rng=0).random(_PHOTONS_PER_CHANNEL) * [0.5, 0.5, 1], (channels, 1)).T
+    charge = edges[drawn] + (0.001 + 0.998 * within) * np.diff(edges)[drawn]
+    width, height = instrument.detector.shape
+    events = detect(instrument, np.arange(len(drawn)), width // 2 + x, height // 2 + y, charge)
+    weight = [(events.size == size) / _PHOTONS_PER_CHANNEL for size in range(1, 5)]
+    where = (drawn[events.frame], events.channel)
+    return tuple(sparse.csr_array((values, where), shape=(channels, channels)) for values in weight)
+
+
+def _particle_rate(instrument: Instrument) -> Array:
+    if instrument.particle_background is None:
+        return np.zeros(len(instrument.response.channel_edges) - 1)
+    return instrument.particle_background
+
+
+def particle_counts(instrument: Instrument, exposure: Exposure, radii: Array) -> Array:
+    """`[ring, pattern size, channel]` expected background counts while the source is in view."""
+    spectrum = np.stack([_particle_rate(instrument) @ response for response in lone_response(instrument)])
+    seconds = exposure.frames.sum() * instrument.detector.cycle
+    return seconds * np.pi * np.diff(np.square(radii))[:, None, None] * spectrum
+
+
+def particle_events(instrument: Instrument, exposure: Exposure, seed: Seed) -> SimulatedEvents:
+    """Background events all over the chips while the source is in view. They are too few to pile up."""
+    rng, detector, rate = np.random.default_rng(seed), instrument.detector, _particle_rate(instrument)
+    per_frame = rate.sum() * detector.cycle * np.prod(detector.shape) * detector.pixel**2
+    row = np.repeat(np.arange(len(exposure)), rng.poisson(exposure.frames * per_frame))
+    quantile = rng.random(len(row)) * rate.sum()
+    charge = np.interp(quantile, np.append(0, np.cumsum(rate)), instrument.response.channel_edges)
+    x, y = (rng.random((len(row), 2)) * detector.shape).T
+    events = detect(instrument, np.arange(len(row)), x, y, charge, seed=int(rng.integers(2**32)))
+    valid = events.size > 0
+    impact = events.frame[valid]
+    row = row[impact]
+    camera = exposure.camera[row]
+    on_chip = (
+        np.stack([x[impact], y[impact]], axis=1) - np.array([c.axis for c in instrument.cameras])[camera]
+    )
+    return SimulatedEvents(
+        time=exposure.start[row] + exposure.duration[row] * rng.random(len(row)),
+        camera=camera,
+        position=rotate(on_chip, np.array([c.rotation for c in instrument.cameras])[camera]) * detector.pixel,
+        channel=events.channel[valid],
+        size=events.size[valid].astype(np.int8),
+    )
