@@ -1,0 +1,96 @@
+"""The report of one fit."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from pileflow.arrays import Array
+from pileflow.checks.excision import PlainFit
+from pileflow.checks.variability import LightCurve
+from pileflow.report import fit_figures
+from pileflow.report.corner import corner_figure
+from pileflow.report.page import embed, render
+from pileflow.report.views import Views
+
+__all__ = ["fit_page"]
+
+_TERMS = {
+    "centroid": "source position",
+    "psf_core": "PSF core width",
+    "psf_wings": "PSF wings",
+    "profile": "ripples in the radial profile",
+    "cloud": "charge-cloud size",
+    "threshold": "thresholds",
+    "crowding": "odds that photons meet",
+    "loss": "losses to pile-up",
+    "colour": "change of the profile with energy",
+    "far_wings": "source light in the background region",
+    "shelf": "low-energy shelf",
+    "patterns": "pattern fractions",
+    "area": "ripples in the effective area",
+    "contrast": "contrast of the light curve",
+}
+
+
+def _call(record: Mapping[str, Any]) -> str:
+    """The command, or else the Python call, that repeats the fit."""
+    if record["command"]:
+        return shlex.join(record["command"])
+    files, model = (record["arguments"][name] for name in ("files", "model"))
+    options = [
+        f"{key}={value!r}" for key, value in record["arguments"].items() if key not in ("files", "model")
+    ]
+    return f"pileflow.fit({', '.join([repr(files) if files else 'observation', repr(model), *options])})"
+
+
+def _pulls(summary: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """For each nuisance term, its most strongly pulled score."""
+    ascending = sorted(summary["nuisances"], key=lambda row: abs(row["pull"]))
+    strongest = {_TERMS.get(row["term"], row["term"]): row for row in ascending}
+    return dict(sorted(strongest.items(), key=lambda item: -abs(item[1]["pull"])))
+
+
+def _differences(summary: Mapping[str, Any]) -> dict[str, float]:
+    """The cross-check's median less ours, in both fits' errors on the sides that face each other."""
+    differences = {}
+    for name, theirs in summary["cross_check"]["parameters"].items():
+        ours = summary["parameters"][name]
+        low, high = sorted((ours, theirs), key=lambda row: row["median"])
+        error = math.hypot(low["q84"] - low["median"], high["median"] - high["q16"])
+        differences[name] = (theirs["median"] - ours["median"]) / error if error else 0.0
+    return differences
+
+
+def fit_page(
+    summary: Mapping[str, Any],
+    samples: Mapping[str, Array],
+    views: Views,
+    cross_check: PlainFit | None,
+    light_curve: LightCurve | None,
+) -> str:
+    """One self-contained HTML page."""
+    sets: dict[str, Mapping[str, Array]] = {
+        "pileflow": {name: samples[name] for name in summary["source"]["priors"]}
+    }
+    # Where no ring is safe the plain fit is biased, and would squeeze the posterior into a corner.
+    if cross_check and summary["pileup"]["safe_radius"] is not None:
+        sets["plain fit, {:.3g}–{:.3g}″".format(*cross_check.radii)] = cross_check.samples
+    figures = {
+        "rings": fit_figures.rings_figure(views),
+        "spectra": fit_figures.spectra_figure(views),
+        "residuals": fit_figures.residual_figure(views),
+        "light_curve": light_curve and fit_figures.light_curve_figure(light_curve),
+        "corner": corner_figure(
+            sets, units={name: row["unit"] for name, row in summary["parameters"].items()}
+        ),
+    }
+    return render(
+        "fit.html",
+        summary=summary,
+        figures={name: (embed(f), round(100 * f.get_figwidth())) for name, f in figures.items() if f},
+        has_image=views.observation.events is not None,
+        call=_call(summary["provenance"]),
+        pulls=_pulls(summary),
+        differences=summary["cross_check"] and _differences(summary),
+    )
