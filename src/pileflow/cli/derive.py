@@ -1,0 +1,41 @@
+"""`pileflow derive`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pileflow.cli import options as o
+from pileflow.cli.results import print_failures, print_quantiles
+from pileflow.report import wording
+
+__all__ = ["derive"]
+
+
+def derive(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A fit's folder.")],
+    bands: Annotated[
+        list[str] | None, Option("--band", metavar="A..B", help="In keV. Repeatable. Default: the fit's.")
+    ] = None,
+    distance: Annotated[float | None, Option(metavar="KPC", help="Adds luminosities and radii.")] = None,
+    distance_error: Annotated[float, Option(metavar="KPC", help="The distance's 1σ error.")] = 0.0,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="The fit's model, if its tables have moved.")
+    ] = None,
+    latex: Annotated[bool, Option("--latex", help="Print a LaTeX table.")] = False,
+) -> None:
+    """Fluxes, luminosities, radii and XSPEC's norms from a saved fit."""
+    from pileflow.workflows.derive import derive as run
+    from pileflow.workflows.result import load
+
+    result = load(folder, model=model)
+    ranges = [o.number_range(band, "--band") for band in bands or ()]
+    derived, note = run(result, bands=ranges, distance=distance, distance_error=distance_error)
+    if latex:
+        typer.echo(result.to_latex(*derived, note=note))
+        return
+    print_failures(result.summary)
+    print_quantiles(wording.table_rows(result.summary) | {each.name: each.quantiles for each in derived})
+    if note:
+        typer.echo(note)

@@ -1,0 +1,50 @@
+"""A fit's summary in the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pileflow.cli.terminal import print_table, say
+from pileflow.report import wording
+from pileflow.report.numbers import interval_text, value_text
+
+__all__ = ["print_failures", "print_quantiles", "print_result", "print_verdict"]
+
+
+def print_failures(summary: Mapping[str, Any]) -> None:
+    """The failed checks, if any. They come before every number."""
+    if failures := wording.failures(summary):
+        say("This fit failed its checks. Do not quote its numbers as they stand.", colour="red", bold=True)
+        for failure in failures:
+            say(f"- {failure}", colour="red")
+        say()
+
+
+def print_quantiles(rows: Mapping[str, Mapping[str, Any]]) -> None:
+    """A row for each named set of quantiles."""
+
+    def interval(row: Mapping[str, Any]) -> str:
+        return interval_text(row) or ("95% upper limit" if row.get("upper_limit") else "fixed")
+
+    print_table(
+        ("", "median, 68%", "90% interval", "unit"),
+        ((name, value_text(row), interval(row), row["unit"]) for name, row in rows.items()),
+    )
+
+
+def print_verdict(summary: Mapping[str, Any]) -> None:
+    """The pile-up, the checks if they passed, and the notes."""
+    say(wording.pileup_sentence(summary))
+    if summary["fit"]["ok"]:
+        say(f"Every check passed (goodness of fit p = {summary['fit']['p_value']:.2f}).", colour="green")
+    if not summary["fit"]["systematics"]:
+        say("Note: The errors are statistical only.", colour="yellow")
+    for note in wording.notes(summary):
+        say(f"Note: {note}", colour="yellow")
+
+
+def print_result(summary: Mapping[str, Any]) -> None:
+    """Failed checks, the table, then the pile-up."""
+    print_failures(summary)
+    print_quantiles(wording.table_rows(summary))
+    say()
+    print_verdict(summary)
