@@ -1,0 +1,146 @@
+"""Fit simulated eROSITA sources one by one, and count the truths covered and the fits called bad.
+
+    python benchmarks/coverage.py {simple,trained,iron-line,other-psf,wrong} NUMBER [--first N] [--log FILE]
+
+Each source has its own miscalibration, drawn from the priors. `simple` uses the shipped estimators where
+they apply and `trained` never does; `wrong` fits power laws as blackbodies and sources blurred to 40″.
+`other-psf` gives each piled-up source a PSF of another shape, with about the same half-energy radii.
+With --log, finished fits are kept in FILE, so that runs can resume or share the work.
+"""
+
+import argparse
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import brentq
+
+from pileflow.inference.counts_model import CountsModel
+from pileflow.instruments import King, enclosed, king_psf
+from pileflow.simulation.simulator import Simulator
+from pileflow.spectra import Source
+from pileflow.workflows.fitting import fit_observation
+from pileflow.workflows.scans import ScanOptions, blank_observation
+
+BLACKBODY = "tbabs*bbody", {"flux": "1e-12..1e-8", "nH": "log:0.05..2", "kT": "log:0.05..0.5"}
+POWER_LAW = "tbabs*powerlaw", {"flux": "1e-12..3e-9", "nH": "log:0.02..1", "PhoIndex": "1.2..3"}
+IRON_LINE = (
+    "tbabs*(diskbb+powerlaw+gaussian)",
+    {
+        "flux": "1e-10..1.5e-9",
+        "nH": "log:0.1..1.5",
+        "Tin": "0.4..1.3",
+        "PhoIndex": "1.5..2.8",
+        "powerlaw.ratio": "0.2..3",
+        "LineE": "6..7",
+        "Sigma": "0..0.5",
+        "gaussian.ratio": "0.005..0.1",
+    },
+)
+
+
+def blurred_psf():
+    king = King(share=1.0, core=40 / 3**0.5, slope=1.5)
+    return king_psf([king], energies=np.ones(1), angles=np.zeros(1), extent=900)
+
+
+def other_psf(own, rng):
+    """Two King profiles with half-energy radii of 9″ on axis and 14″ over a survey, each to 8%.
+
+    Also the factor on the area that keeps the counts within 4′, as the mission's calibration does.
+    """
+    share, slope, outer, wings, power = rng.uniform([0.65, 1.7, 20, 1.4, 1.5], [0.95, 2.6, 50, 1.8, 4])
+    on_axis, survey = np.array([9, 14]) * np.exp(0.08 * rng.standard_normal(2))
+    angles = own.angles / own.angles[-1]
+    weights = angles * (1 - 0.63 * angles) * np.gradient(angles)
+
+    def excess(radius, cores, weights):
+        inner, far = (1 + (radius / cores) ** 2) ** (1 - slope), (1 + (radius / outer) ** 2) ** (1 - wings)
+        return np.average(share * inner + (1 - share) * far, weights=weights) - 0.5
+
+    core = brentq(lambda core: excess(on_axis, core, None), 0.1, 40)
+    growth = brentq(lambda growth: excess(survey, core * (1 + growth * angles**power), weights), 0, 50)
+    kings = [
+        King(share=share, core=core * (1 + growth * angles[None] ** power), slope=slope),
+        King(share=1 - share, core=outer, slope=wings),
+    ]
+    psf = king_psf(kings, energies=np.ones(1), angles=own.angles, extent=900)
+    return psf, (weights @ enclosed(own, 240)[0]) / (weights @ enclosed(psf, 240)[0])
+
+
+def observe(source, rng, psf=None):
+    """A photon-level observation on the paper's scan, and its true parameters."""
+    instrument, scan = ScanOptions().load()
+    blank = blank_observation(instrument, scan.exposure(instrument, centre="image"))
+    model = CountsModel(blank, source, systematics=True)
+    scores = rng.standard_normal((1, model.size))
+    calibration, area = model.nuisances.calibration(scores[:, model.free :]), 1.0
+    if psf == "blurred":
+        instrument = replace(instrument, psf=blurred_psf())
+    elif psf == "other":
+        shape, area = other_psf(instrument.psf, rng)
+        instrument, calibration = (
+            replace(instrument, psf=shape),
+            replace(calibration, psf_core=0, psf_wings=0),
+        )
+    counts = Simulator(instrument, blank.exposure, blank.radii).counts(
+        area * model.spectra(scores), rng, calibration=calibration
+    )
+    return replace(blank, counts=counts[0]), {name: value[0] for name, value in model.values(scores).items()}
+
+
+def trial(kind, number):
+    model, priors = IRON_LINE if kind == "iron-line" else (BLACKBODY, POWER_LAW)[number % 2]
+    if kind in ("wrong", "other-psf"):
+        priors = priors | {"flux": "1e-10..2e-9"}
+    source = Source.build(model, band=(0.2, 2), priors=priors)
+    rng = np.random.default_rng([number, len(kind)])
+    psf = "other" if kind == "other-psf" else "blurred" if kind == "wrong" and number % 2 == 0 else None
+    observation, truth = observe(source, rng, psf)
+    if kind != "iron-line":
+        source = Source.build("tbabs*bbody" if kind == "wrong" else model, band=(0.2, 2))
+    start = time.process_time()
+    estimator = None if kind == "trained" else "auto"
+    fitted = fit_observation(observation, source, estimator=estimator, cross_check=False, seed=number)
+    return {
+        "number": number,
+        "ranks": {
+            name: float(np.mean(fitted.samples[name] < truth[name])) for name in source.free if name in truth
+        },
+        "failed": [check.name for check in fitted.solution.checks if not check.ok],
+        "seconds": time.process_time() - start,
+        "trained": fitted.estimator is None,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("kind", choices=["simple", "trained", "iron-line", "other-psf", "wrong"])
+    parser.add_argument("number", type=int)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--log", type=Path)
+    options = parser.parse_args()
+    logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    done = {row["number"]: row for row in map(json.loads, logged)}
+    for number in sorted(set(range(options.first, options.number)) - done.keys()):
+        done[number] = trial(options.kind, number)
+        if options.log:
+            with options.log.open("a") as file:
+                print(json.dumps(done[number]), file=file)
+    rows = list(done.values())
+    distance = np.abs(np.array([rank for row in rows for rank in row["ranks"].values()]) - 0.5)
+    seconds = [row["seconds"] for row in rows]
+    print(f"{len(rows)} fits, {sum(row['trained'] for row in rows)} of them trained")
+    print(f"median {np.median(seconds):.0f} CPU-s, longest {max(seconds):.0f}")
+    print(f"called bad: {[(row['number'], row['failed']) for row in rows if row['failed']]}")
+    print(f"68% intervals cover {np.mean(distance < 0.3413):.1%}, 90% cover {np.mean(distance < 0.45):.1%}")
+    distance = np.abs([row["ranks"]["flux"] - 0.5 for row in rows])
+    print(f"for the flux alone: {np.mean(distance < 0.3413):.1%} and {np.mean(distance < 0.45):.1%}")
+
+
+if __name__ == "__main__":
+    main()

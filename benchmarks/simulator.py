@@ -1,0 +1,131 @@
+"""Time the simulator over the paper's prior, and SIXTE on the same sources if `runsixt` is on PATH.
+
+    python benchmarks/simulator.py [--reference DIR] [--sources 32]
+
+DIR holds SIXTE's eROSITA files in `instrument/`, and the scan as `paper_scan.att` and `paper_scan.gti`.
+Without it, the built-in eROSITA is timed alone.
+"""
+
+import argparse
+import os
+import resource
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from scipy.stats import qmc
+
+from pileflow.instruments import load_instrument
+from pileflow.observations import paper_scan
+from pileflow.simulation.simulator import Simulator, cores
+from pileflow.spectra import Source
+
+PRIOR = {"flux": "1e-12..1e-8", "kT": "0.03..0.2", "nH": "0.2..2"}
+RA, DEC, MODULES = 257.283792, -37.511361, (1, 2, 3, 4, 6)
+
+
+def write_simput(path, edges, photons, flux):
+    """One point source in the SIMPUT format."""
+    column, size = fits.Column, len(photons)
+    catalogue = fits.BinTableHDU.from_columns(
+        [
+            column("SRC_ID", "J", array=[1]),
+            column("RA", "D", "deg", array=[RA]),
+            column("DEC", "D", "deg", array=[DEC]),
+            column("E_MIN", "E", "keV", array=[0.2]),
+            column("E_MAX", "E", "keV", array=[2.0]),
+            column("FLUX", "E", "erg/s/cm**2", array=[flux]),
+            column("SPECTRUM", "32A", array=["[SPECTRUM,1]"]),
+        ],
+        name="SRC_CAT",
+    )
+    spectrum = fits.BinTableHDU.from_columns(
+        [
+            column("ENERGY", f"{size}E", "keV", array=[(edges[1:] + edges[:-1]) / 2]),
+            column("FLUXDENSITY", f"{size}E", "photon/s/cm**2/keV", array=[photons / np.diff(edges)]),
+        ],
+        name="SPECTRUM",
+    )
+    for table in (catalogue, spectrum):
+        table.header.update(HDUCLASS="HEASARC/SIMPUT", HDUCLAS1=table.name, HDUVERS="1.1.0", EXTVER=1)
+    fits.HDUList([fits.PrimaryHDU(), catalogue, spectrum]).writeto(path, overwrite=True)
+
+
+def run_sixte(reference, xml, folder):
+    """SIXTE on `source.fits` in `folder`, along the paper's scan; writes `events.fits` there."""
+    good_time = fits.getdata(reference / "paper_scan.gti")
+    options = {
+        "XMLFile": xml,
+        "Attitude": reference / "paper_scan.att",
+        "GTIfile": reference / "paper_scan.gti",
+        "Simput": "source.fits",
+        "EvtFile": "events.fits",
+        "MJDREF": 51543.875,
+        "TSTART": good_time["START"][0],
+        "Exposure": good_time["STOP"][-1] - good_time["START"][0],  # events beyond it get no sky position
+        "RA": RA,
+        "Dec": DEC,
+        "Background": "no",
+        "clobber": "yes",
+        "chatter": 0,
+        "Seed": int(np.random.default_rng().integers(2**31)),
+    }
+    command = ["runsixt", *(f"{name}={value}" for name, value in options.items())]
+    environment = os.environ | {"HEADASNOQUERY": "", "HEADASPROMPT": os.devnull}
+    subprocess.run(command, cwd=folder, check=True, capture_output=True, env=environment)
+
+
+def sixte_seconds(reference, edges, spectra, fluxes):
+    """Processor time per observation, for one run of SIXTE per camera."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with tempfile.TemporaryDirectory() as folder:
+        for photons, flux in zip(spectra, fluxes, strict=True):
+            write_simput(Path(folder, "source.fits"), edges, photons, flux)
+            for module in MODULES:
+                run_sixte(reference, reference / "instrument" / f"erosita_{module}.xml", folder)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / len(spectra)
+
+
+def seconds(simulator, spectra):
+    """Time on the clock per observation."""
+    start = time.perf_counter()
+    simulator.counts(spectra, seed=1)
+    return (time.perf_counter() - start) / len(spectra)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--reference", type=lambda text: Path(text).resolve())
+    parser.add_argument("--sources", type=int, default=32)
+    parser.add_argument("--repeats", type=int, default=15, help="of each source, for pileflow")
+    options = parser.parse_args()
+
+    instrument = load_instrument(options.reference / "instrument" if options.reference else "erosita")
+    exposure = paper_scan(instrument, MODULES).exposure(instrument, centre="true")
+    source, edges = Source.build("tbabs*bbody", band=(0.2, 2), priors=PRIOR), instrument.response.energy_edges
+    values = source.values(qmc.LatinHypercube(3, scramble=False, rng=0).random(options.sources))
+    spectra = source.photons(values, edges)
+    many = np.tile(spectra, (options.repeats, 1))
+
+    simulators = [Simulator(instrument, exposure, np.array(instrument.radii), jobs=n) for n in (1, cores())]
+    # They take turns, so that a change in the machine's load meets both.
+    ours, parallel = np.median([[seconds(each, many) for each in simulators] for _ in range(5)], axis=0)
+    per_photon = ours / simulators[0].photons(spectra).mean()
+    print(f"pileflow, one core: {ours * 1e3:.2f} ms an observation, {per_photon * 1e9:.1f} ns a photon")
+    print(f"{cores()} cores: {ours / parallel:.2f}× as fast; 40,000 take {4e4 * parallel:.0f} s")
+    if options.reference and shutil.which("runsixt"):
+        theirs = sixte_seconds(options.reference, edges, spectra, values["flux"])
+        print(f"SIXTE, one core: {theirs:.2f} s an observation; pileflow is {theirs / ours:.0f}× as fast")
+    else:
+        print("SIXTE was not timed: that needs --reference, and runsixt on PATH")
+
+
+if __name__ == "__main__":
+    main()
