@@ -173,6 +173,8 @@ def test_bad_options_are_named(written, king, rng, options, cause):
         ({"DATAMODE": "WINDOWED"}, "windowed timing"),
         ({"READMODE": "CONTINUOUS"}, "continuous clocking"),
         ({"GRATING": "HETG"}, "grating"),
+        ({"FILTER": "Fe55"}, "calibration exposure"),
+        ({"OBS_MODE": "SURVEY", "TIMEREF": "SOLARSYSTEM"}, "barycentric"),
     ],
 )
 def test_what_is_not_modelled_is_refused_by_name(written, edited, king, rng, cards, cause):

@@ -155,3 +155,33 @@ def test_unusable_spectra_are_refused_by_cause(spectrum, changes, cause):
 def test_a_spectrum_has_no_times(spectrum):
     with pytest.raises(InputError, match="cannot be applied to a spectrum"):
         read_observation(spectrum(), time_range=(0, 10))
+
+
+ACIS = {"TELESCOP": "CHANDRA", "INSTRUME": "ACIS", "OBS_MODE": "POINTING", "ANCRFILE": None, "SRC_REG": None}
+
+
+@pytest.mark.parametrize("flush", [0.0, 2.77])
+def test_a_pre_flush_is_dead_time_and_leaves_the_frame_time(spectrum, flush):
+    path = spectrum(**ACIS, TIMEDEL=0.44104, FLSHTIME=flush, DTCOR=0.4 / (0.44104 + flush))
+    observation = read_observation(path, radius=2)
+    assert observation.instrument.detector.frame_time == pytest.approx(0.4)
+    assert observation.exposure.frames.sum() == pytest.approx(100 / 0.4)
+
+
+def test_the_frame_time_of_esass_is_in_milliseconds(spectrum):
+    observation = read_observation(spectrum(SASSHIST="srctool", FRAMETIM=100.0))
+    assert observation.instrument.detector.frame_time == pytest.approx(0.1)
+
+
+def test_the_last_run_decides_on_vfaint_cleaning(spectrum):
+    path = spectrum(**ACIS, TIMEDEL=3.24104, DATAMODE="VFAINT", HISTORY=" PARM  :check_vf_pha=yes   ASC00177")
+    with pytest.raises(InputError, match="check_vf_pha=no"):
+        read_observation(path, radius=2)
+    fits.setval(path, "HISTORY", value=" PARM  :check_vf_pha=no   ASC00277", ext=1)
+    assert read_observation(path, radius=2).counts.sum() == COUNTS.sum()
+
+
+def test_a_correction_file_is_not_passed_over(spectrum):
+    assert read_observation(spectrum(CORRFILE="streak.pha", CORRSCAL=0.0)).counts.sum() == COUNTS.sum()
+    with pytest.raises(InputError, match="CORRFILE"):
+        read_observation(spectrum(CORRFILE="streak.pha", CORRSCAL=0.063))

@@ -12,7 +12,7 @@ from pileflow.errors import InputError
 from pileflow.instruments import Instrument, built_in_for, load_instrument
 from pileflow.instruments.catalogue import mission
 from pileflow.observations.shapes import subspace
-from pileflow.observations.tables import number, text
+from pileflow.observations.tables import has_column, number, text
 
 __all__ = [
     "ESASS_VARIANCE",
@@ -23,6 +23,7 @@ __all__ = [
     "header_cameras",
     "instrument_for",
     "is_esass",
+    "is_scan",
     "pointer",
     "usable_channels",
 ]
@@ -67,6 +68,7 @@ _UNMODELLED = {
     ("GRATING", "[HL]ETG"): "a grating observation",
     ("DTYCYCLE", r"[1-9]\d*"): "alternating exposure mode",
     ("SUM_2X2", "1|TRUE"): "on-chip summing mode",
+    ("FILTER", "CLOSED|FE55"): "a calibration exposure",
 }
 # eSASS's names for sums of cameras.
 _CAMERA_SETS = {0: (1, 2, 3, 4, 5, 6, 7), 8: (1, 2, 3, 4, 6), 9: LIGHT_LEAK}
@@ -82,6 +84,11 @@ def is_esass(header: fits.Header) -> bool:
     return "SASSHIST" in header and "PFFORMAT" not in header
 
 
+def is_scan(header: fits.Header) -> bool:
+    """Whether the telescope moved across the sky."""
+    return text(header, "OBS_MODE").upper() in ("SURVEY", "SCAN", "SLEW")
+
+
 def instrument_for(header: fits.Header, path: Path, instrument: str | Path | Instrument | None) -> Instrument:
     """The chosen instrument, or else the header's, with this file's frame time."""
     telescope = text(header, "TELESCOP")
@@ -91,30 +98,35 @@ def instrument_for(header: fits.Header, path: Path, instrument: str | Path | Ins
     ours, theirs = (mission(name).upper() for name in (instrument.telescope, telescope))
     if not (ours.startswith(theirs) or theirs.startswith(ours)):
         raise InputError(f"{path} is from {telescope[:40]}, but the instrument is {instrument.telescope}")
-    if not pointer(header):
-        return instrument
     detector = instrument.detector
+    if not pointer(header):
+        stated = number(header, "FRAMETIM") if is_esass(header) else None
+        if stated and abs(stated / 1000 / detector.frame_time - 1) > 0.01:
+            return replace(instrument, detector=replace(detector, frame_time=stated / 1000))
+        return instrument
     cycle = number(header, "TIMEDEL")
     if not cycle:
         raise InputError(f"{path} has no TIMEDEL; pile-up depends on the frame time, so add it to the header")
-    live = number(header, "DTCOR", "DEADC") or 1 - detector.transfer_time / cycle
+    # Chandra's DTCOR will not do here: it also holds the pre-flush, which TIMEDEL leaves out.
+    live = number(header, "DEADC") or 1 - detector.transfer_time / cycle
     frame = number(header, "EXPTIME") or cycle * live
     if not 0 < frame <= cycle:
         raise InputError(f"{path}: a frame of {frame:g} s does not fit into TIMEDEL = {cycle:g} s")
     return replace(instrument, detector=replace(detector, frame_time=frame, transfer_time=cycle - frame))
 
 
-def check_selection(header: fits.Header, path: Path, *, can_filter: bool) -> None:
-    """Refuse modes that are not modelled, and any choice of patterns but the whole standard set.
-
-    Arguments:
-        can_filter: The file has each event's grade, so that grades beyond the standard set do no harm.
-    """
+def check_selection(table: fits.BinTableHDU, header: fits.Header, path: Path) -> None:
+    """Refuse modes that are not modelled, and any choice of patterns but the whole standard set."""
     for (key, values), name in _UNMODELLED.items():
         if re.fullmatch(values, text(header, key).upper()):
             raise InputError(
                 f"{path} holds {name} ({key} = {text(header, key)}), which pileflow does not model"
             )
+    if text(header, "DATAMODE").upper() == "VFAINT" and _island_cleaned(table):
+        raise InputError(
+            f"{path} has had VFAINT background cleaning, which discards events of a bright source; "
+            "run chandra_repro with check_vf_pha=no"
+        )
     patterns = int(number(header, "PAT_SEL") or 15)
     if patterns & 15 != 15:
         raise InputError(
@@ -124,11 +136,17 @@ def check_selection(header: fits.Header, path: Path, *, can_filter: bool) -> Non
     if conventions and grades:
         standard = set(np.flatnonzero(conventions.sizes).tolist())
         kept = {grade for low, high in _ranges(grades, path) for grade in range(33) if low <= grade <= high}
-        if standard - kept or (kept - standard and not can_filter):
+        if standard - kept or (kept - standard and not has_column(table, "GRADE")):
             wanted = ",".join(map(str, sorted(standard)))
             raise InputError(
                 f"{path} holds the grades {grades[:40]}; extract it with the standard grades {wanted}"
             )
+
+
+def _island_cleaned(table: fits.BinTableHDU) -> bool:
+    """Whether the last run of `acis_process_events` dropped events with charge in their 5×5 island."""
+    runs = re.findall(r"check_vf_pha\s*=\s*(\w)", str(table.header.get("HISTORY", "")).lower())
+    return runs[-1:] == ["y"]
 
 
 def header_cameras(header: fits.Header) -> tuple[int, ...]:

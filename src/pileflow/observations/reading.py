@@ -58,7 +58,7 @@ def read_field(
             table = _event_table(hdus, path, first=not files)
             header = full_header(hdus, table)
             # A mode that is not modelled is a better reason to give than a frame time that makes no sense.
-            check_selection(header, path, can_filter=has_column(table, "GRADE"))
+            check_selection(table, header, path)
             instrument = instrument_for(header, path, instrument)
             files.append(read_event_file(hdus, table, header, path, instrument, attitude))
             instruments.append(instrument)

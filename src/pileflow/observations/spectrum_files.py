@@ -92,7 +92,12 @@ def read_spectra(path: str | Path, *, region: str = "SRC_REG") -> list[Spectrum]
             raise InputError(
                 f"{path} is background-subtracted; give the total counts, and the background apart"
             )
-        check_selection(header, path, can_filter=False)
+        if text(header, "CORRFILE") and number(header, "CORRSCAL"):
+            raise InputError(
+                f"{path} names a CORRFILE to subtract, which would leave no Poisson counts; "
+                "set CORRFILE to none to fit the counts as recorded"
+            )
+        check_selection(table, header, path)
         aperture: Aperture | InputError | None
         try:
             aperture = read_aperture(hdus, header, path, region)

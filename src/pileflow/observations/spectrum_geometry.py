@@ -13,11 +13,11 @@ from pileflow.observations.apertures import Aperture
 from pileflow.observations.coverage import GOLDEN_ANGLE, Mask, ring_coverage
 from pileflow.observations.exposure import Exposure
 from pileflow.observations.made_scans import SURVEY_SPEED
+from pileflow.observations.missions import is_scan
 from pileflow.observations.optics import Profile
 from pileflow.observations.rings import ring_edges
 from pileflow.observations.sky import direction, offsets
 from pileflow.observations.spectrum_files import Spectrum
-from pileflow.observations.tables import text
 
 __all__ = ["apertures_of", "assumed_exposure", "exposed_share", "surrounding_annulus"]
 
@@ -65,7 +65,7 @@ def apertures_of(
 
 def assumed_exposure(spectrum: Spectrum, instrument: Instrument, cameras: Sequence[int]) -> Exposure:
     """A uniform crossing of the field for survey data, and the optical axis for a pointing."""
-    scanning = text(spectrum.header, "OBS_MODE").upper() in ("SURVEY", "SCAN")
+    scanning = is_scan(spectrum.header)
     each = _ROWS_PER_CAMERA if scanning else 1
     numbers = [camera.number for camera in instrument.cameras]
     step = np.arange(each * len(cameras))

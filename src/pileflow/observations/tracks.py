@@ -11,7 +11,7 @@ from pileflow.errors import InputError
 from pileflow.instruments.instrument import Instrument
 from pileflow.observations.attitude import Attitude, attitude_from_table, read_attitude
 from pileflow.observations.intervals import intersect
-from pileflow.observations.missions import header_cameras, is_esass
+from pileflow.observations.missions import header_cameras, is_esass, is_scan
 from pileflow.observations.scan import Track
 from pileflow.observations.sky import direction
 from pileflow.observations.tables import column, good_time, has_column, named_file, number, text
@@ -48,6 +48,10 @@ def recorded_tracks(
     events: int,
 ) -> tuple[Track, ...]:
     """The tracks of an eSASS or SIXTE file, whose `events` come from the cameras `present`."""
+    if is_scan(header) and text(header, "TIMEREF").upper() == "SOLARSYSTEM":
+        raise InputError(
+            f"{path} has barycentric times, which need not match the attitude of its scan; give the original"
+        )
     known = [camera.number for camera in instrument.cameras]
     listed = header_cameras(header) or [n for n in known if f"GTI{n}" in hdus or len(known) == 1]
     numbers = (
@@ -104,7 +108,7 @@ def _named_attitude(header: fits.Header, path: Path, attitude: str | Path | None
         raise InputError(
             f"{path} needs its attitude file {name[:80]!r}; put it beside it, or pass --attitude"
         )
-    if text(header, "OBS_MODE").upper() in ("SURVEY", "SCAN", "SLEW"):
+    if is_scan(header):
         raise InputError(
             f"{path} is a scan but has no CORRATT extensions; keep them in evtool, or pass --attitude"
         )
