@@ -22,10 +22,15 @@ _SPECIAL = {c: "\\" + c for c in "#$%&_{}"} | {
     "–": "--",
     "−": "$-$",
     "″": "$''$",
-    "σ": r"$\sigma$",
-    "θ": r"$\theta$",
+    "′": "$'$",
+    "ο": "o",
     "√": r"$\surd$",
     "±": r"$\pm$",
+}
+_SPECIAL |= {
+    c: "$\\" + case(unicodedata.name(c).split()[-1].replace("LAMDA", "LAMBDA")) + "$"
+    for letters, case in (("αβγδεζηθικλμνξπρστυφχψω", str.lower), ("ΓΔΘΛΞΠΣΥΦΨΩ", str.title))
+    for c in letters
 }
 _SYMBOLS = {"nH": r"$N_\mathrm{H}$", "kT": "$kT$", "PhoIndex": r"$\Gamma$", "Tin": r"$kT_\mathrm{in}$"}
 
@@ -33,15 +38,17 @@ _SYMBOLS = {"nH": r"$N_\mathrm{H}$", "kT": "$kT$", "PhoIndex": r"$\Gamma$", "Tin
 def latex_text(text: str) -> str:
     r"""Any text, so that LaTeX prints it and runs none of it.
 
-    >>> print(latex_text("50% of cm⁻²"))
-    50\% of cm$^{-2}$
+    >>> print(latex_text("50% of cm⁻² from λ Sco, Boötes or 新"))
+    50\% of cm$^{-2}$ from $\lambda$ Sco, Boötes or U+65B0
     """
 
     def lowered(match: re.Match) -> str:
         return "$^{" + unicodedata.normalize("NFKC", match[0]).replace("−", "-") + "}$"
 
     escaped = "".join(_SPECIAL.get(c, c if c.isprintable() else " ") for c in text)
-    return re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lowered, escaped)
+    escaped = re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lowered, escaped)
+    # pdfLaTeX stops at a letter beyond the Latin alphabets.
+    return re.sub("[^\x00-\u017f]", lambda match: f"U+{ord(match[0]):04X}", escaped)
 
 
 def _value(quantiles: Mapping[str, Any]) -> str:
