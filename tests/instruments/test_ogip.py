@@ -29,6 +29,15 @@ def test_tlmin_numbers_the_matrix_and_ebounds_the_events(tmp_path):
     assert response.first_channel == 1
 
 
+def test_scrambled_channel_numbers_and_slightly_negative_values(tmp_path):
+    path = write_rmf(tmp_path / "a.rmf", np.where(MATRIX > 0, MATRIX, -0.001), TLMIN4=1)
+    with fits.open(path, mode="update") as hdus:
+        hdus["EBOUNDS"].data["CHANNEL"] = [0, 0, 0, -16384, 0]
+    response = read_rmf(path).response
+    assert response.matrix == pytest.approx(MATRIX)
+    assert response.first_channel == 1
+
+
 def test_an_included_area_is_taken_out(tmp_path):
     rmf = read_rmf(write_rmf(tmp_path / "a.rsp", MATRIX * AREA[:, None]))
     assert rmf.area == pytest.approx([100, 270, 50])

@@ -122,12 +122,13 @@ def test_patterns_and_a_gzipped_background(spectrum):
     with behind.open("rb") as plain, gzip.open(f"{behind}.gz", "wb") as packed:
         shutil.copyfileobj(plain, packed)
     behind.unlink()
+    columns |= {"COUNTS": 11 * COUNTS, "COUNTS_P1": 2 * COUNTS}
     path = spectrum(columns, BACKSCAL=2.0, BACKFILE="/moved/b.pha")
     observation = read_observation(path)
     np.testing.assert_array_equal(observation.background.counts[2], 3 * COUNTS)
     assert observation.background.scale == pytest.approx([1 / 8])
     assert observation.background.radii == pytest.approx((360, 720))
-    np.testing.assert_array_equal(read_observation(path, patterns=False).counts, [[10 * COUNTS]])
+    np.testing.assert_array_equal(read_observation(path, patterns=False).counts, [[11 * COUNTS]])
     assert read_observation(path, background="none").background is None
 
 
@@ -166,6 +167,20 @@ def test_a_pre_flush_is_dead_time_and_leaves_the_frame_time(spectrum, flush):
     observation = read_observation(path, radius=2)
     assert observation.instrument.detector.frame_time == pytest.approx(0.4)
     assert observation.exposure.frames.sum() == pytest.approx(100 / 0.4)
+
+
+@pytest.mark.parametrize(("frame", "flush"), [(3.2, 0.0), (0.4, 2.77)])
+def test_a_spectrum_of_the_chandra_source_catalog(spectrum, frame, flush):
+    path = spectrum(**ACIS, FLSHTIME=flush, DTCOR=frame / (frame + 0.04104 + flush), BACKFILE="a.pha")
+    with pytest.raises(InputError, match="source's own counts"):
+        read_observation(path, radius=2)
+    header = fits.Header({"HDUCLAS2": "BKG", "EXPOSURE": 100.0, "BACKSCAL": 20.0})
+    fits.append(path, Table({"CHANNEL": CHANNELS, "COUNTS": COUNTS // 3}).as_array(), header)
+    observation = read_observation(path, radius=2)
+    assert observation.instrument.detector.frame_time == pytest.approx(frame)
+    assert observation.counts.sum() == COUNTS.sum()
+    assert observation.background.counts.sum() == np.sum(COUNTS // 3)
+    assert observation.background.scale == pytest.approx([1 / 20])
 
 
 def test_the_frame_time_of_esass_is_in_milliseconds(spectrum):

@@ -29,6 +29,19 @@ def test_table_at_a_node_is_the_tabulated_model(path):
     np.testing.assert_allclose(ours, spectrum("cutoffpl", PhoIndex=1, HighECut=3), rtol=0.02)
 
 
+def test_a_logarithmic_axis_may_start_at_zero(path, tmp_path):
+    hdus = table_hdus()
+    hdus["PARAMETERS"].data["VALUE"][1, 0] = hdus["SPECTRA"].data["PARAMVAL"][::4, 1] = 0
+    hdus.writeto(tmp_path / "zero.fits")
+    for ours, theirs in ((2, 2), (0.001, 0.1)):
+        np.testing.assert_allclose(
+            spectrum(f"atable{{{tmp_path}/zero.fits}}", slope=1, e_fold=ours),
+            spectrum(f"atable{{{path}}}", slope=1, e_fold=theirs),
+            rtol=1e-4,
+            atol=1e-14,
+        )
+
+
 def test_table_gives_priors_and_fixed_values(path):
     source = Source.build(f"atable{{{path}}}", band=BAND)
     assert source.priors["slope"] == Prior(0.6, 2)

@@ -121,7 +121,11 @@ def read_rmf(path: str | Path) -> Rmf:
         hdu, bounds = table(hdus, "MATRIX", "F_CHAN"), table(hdus, "E_MIN", "E_MAX")
         energy_edges, energy_order = _edges(hdu, "ENERG_LO", "ENERG_HI")
         channel_edges, channel_order = _edges(bounds, "E_MIN", "E_MAX")
-        numbers = column(bounds, "CHANNEL")[channel_order]
+        numbers = column(bounds, "CHANNEL")
+        # CIAO 4.3 left this column scrambled. Row n is channel n all the same.
+        if len(np.unique(numbers)) < len(numbers):
+            numbers = _lowest_channel(hdu, 1) + np.arange(len(numbers))
+        numbers = numbers[channel_order]
         if np.any(np.diff(numbers) != 1):
             raise InputError("its channel numbers do not rise one by one with energy, as a CCD's do")
         matrix = _non_negative(_unpack(hdu, int(numbers[0]), len(numbers))[energy_order], "MATRIX")
@@ -171,12 +175,17 @@ def _above_zero(edges: Array) -> Array:
 
 
 def _non_negative(values: Array, name: str) -> Array:
-    """Interpolation leaves tiny negative values in real files. Larger ones are a fault."""
+    """Interpolation leaves small negative values in real files: 0.1% of the sum in one of EPIC-pn's."""
     if not np.isfinite(values).all():
         raise InputError(f"{name} holds NaN or infinite values; make the file again")
-    if values.max() <= 0 or values.min() < -1e-3 * values.max():
+    if values.max() <= 0 or values.clip(max=0).sum() < -0.01 * values.clip(0).sum():
         raise InputError(f"{name} is negative, or zero everywhere; make the file again")
     return np.maximum(values, 0)
+
+
+def _lowest_channel(hdu: fits.BinTableHDU, default: int) -> int:
+    position = [name.upper() for name in hdu.columns.names].index("F_CHAN") + 1
+    return int(hdu.header.get(f"TLMIN{position}", default))
 
 
 def _unpack(hdu: fits.BinTableHDU, first_number: int, channels: int) -> Array:
@@ -185,8 +194,7 @@ def _unpack(hdu: fits.BinTableHDU, first_number: int, channels: int) -> Array:
         raise InputError(f"it has over {MAX_MATRIX_ELEMENTS:,} elements; rebin it")
     if hdu.header.get("DETCHANS", channels) != channels:
         raise InputError(f"DETCHANS is {hdu.header['DETCHANS']} but EBOUNDS has {channels} channels")
-    position = [name.upper() for name in hdu.columns.names].index("F_CHAN") + 1
-    first = int(hdu.header.get(f"TLMIN{position}", first_number))
+    first = _lowest_channel(hdu, first_number)
     # The memo lets a column whose value never changes be a keyword instead.
     groups = hdu.data["N_GRP"] if "N_GRP" in _names(hdu) else [hdu.header["N_GRP"]] * len(hdu.data)
     matrix = np.zeros((len(hdu.data), channels))

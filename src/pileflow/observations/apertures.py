@@ -78,7 +78,7 @@ def _main(shapes: list[Shape], path: Path) -> Shape:
     included = [shape for shape in shapes if not shape.excluded]
     odd = [s.kind for s in shapes if s.kind != "circle" and (s.excluded or s.kind != "annulus")]
     if odd or len(included) != 1:
-        found = f"a {odd[0]}" if odd else f"{len(included)} circles"
+        found = f"a region of the shape {odd[0]!r}" if odd else f"{len(included)} circles"
         raise InputError(f"{path} was extracted from {found}; extract it from one circle or annulus")
     return included[0]
 

@@ -104,7 +104,10 @@ def instrument_for(header: fits.Header, path: Path, instrument: str | Path | Ins
         if stated and abs(stated / 1000 / detector.frame_time - 1) > 0.01:
             return replace(instrument, detector=replace(detector, frame_time=stated / 1000))
         return instrument
-    cycle = number(header, "TIMEDEL")
+    cycle, dead = number(header, "TIMEDEL"), 1 - (number(header, "DTCOR") or 1)
+    if not cycle and dead > 0 and "FLSHTIME" in header:  # as in the Chandra Source Catalog
+        idle = detector.transfer_time + (number(header, "FLSHTIME") or 0)
+        cycle = round(idle * (1 - dead) / dead, 1) + detector.transfer_time
     if not cycle:
         raise InputError(f"{path} has no TIMEDEL; pile-up depends on the frame time, so add it to the header")
     # Chandra's DTCOR will not do here: it also holds the pre-flush, which TIMEDEL leaves out.

@@ -160,10 +160,13 @@ def _background_spectrum(spectra: list[Spectrum], background: str | Path | None)
     if str(background).lower() == "none" and background is not None:
         return None
     path = background or _named(spectra[-1], "BACKFILE", "--background FILE, or --background none")
-    found = read_spectra(path, region="BACK_REG") if path else [None]
+    found = read_spectra(path, background=True) if path else [None]
     if len(found) > 1:
         raise InputError(f"{path} holds {len(found)} spectra; give one background")
-    return found[0]
+    behind = found[0]
+    if behind and behind.counts.any() and any(np.array_equal(behind.counts, s.counts) for s in spectra):
+        raise InputError(f"the background {path} holds the source's own counts; pass --background")
+    return behind
 
 
 def _background(

@@ -74,17 +74,18 @@ class Spectrum:
         return placed
 
 
-def spectrum_table(hdus: fits.HDUList) -> fits.BinTableHDU | None:
-    """The table that holds a spectrum."""
+def spectrum_table(hdus: fits.HDUList, *, background: bool = False) -> fits.BinTableHDU | None:
+    """The table that holds a spectrum. The Chandra Source Catalog keeps the background's in the same file."""
     counted = (hdu for hdu in hdus if has_column(hdu, "COUNTS") or has_column(hdu, "RATE"))
-    return next((hdu for hdu in counted if has_column(hdu, "CHANNEL")), None)
+    tables = [hdu for hdu in counted if has_column(hdu, "CHANNEL")]
+    return min(tables, key=lambda hdu: (text(hdu.header, "HDUCLAS2") == "BKG") != background, default=None)
 
 
-def read_spectra(path: str | Path, *, region: str = "SRC_REG") -> list[Spectrum]:
-    """The spectrum in a file, or one per row of a type II file. `region` is eSASS's aperture keyword."""
+def read_spectra(path: str | Path, *, background: bool = False) -> list[Spectrum]:
+    """The spectrum in a file, or one per row of a type II file."""
     path = Path(path)
     with open_tables(path) as hdus:
-        table = spectrum_table(hdus)
+        table = spectrum_table(hdus, background=background)
         if table is None or not table.header["NAXIS2"]:
             raise InputError(f"{path} is not a spectrum: no table has rows of CHANNEL and COUNTS or RATE")
         header = full_header(hdus, table)
@@ -100,7 +101,7 @@ def read_spectra(path: str | Path, *, region: str = "SRC_REG") -> list[Spectrum]
         check_selection(table, header, path)
         aperture: Aperture | InputError | None
         try:
-            aperture = read_aperture(hdus, header, path, region)
+            aperture = read_aperture(hdus, header, path, "BACK_REG" if background else "SRC_REG")
         except InputError as error:
             # A background needs no region, and options can stand in for a source's.
             aperture = error

@@ -64,7 +64,9 @@ def _parse(hdus: fits.HDUList, *, additive: bool, path: Path) -> tuple[Table, tu
         raise ValueError("its spectra are all zero, or hold NaN or infinity")
     spectra /= peak
     # An axis of one value offers no choice, and is no parameter.
-    varying = [(row, axis) for row, axis in zip(rows[:count], axes, strict=True) if len(axis.values) > 1]
+    varying = [
+        (row, _above_zero(axis)) for row, axis in zip(rows[:count], axes, strict=True) if len(axis.values) > 1
+    ]
     table = Table(
         tuple(axis for _, axis in varying),
         _edges(hdus["ENERGIES"].data, bins=spectra.shape[-1]),
@@ -90,6 +92,12 @@ def _decimal(values: Array) -> Array:
     return np.array([float(str(value)) for value in np.ravel(values)])
 
 
+def _above_zero(axis: Axis) -> Axis:
+    """Tables start a logarithmic axis at zero to mean "none". Three decades below the next node will do."""
+    first = axis.values[0] or axis.values[1] / 1000
+    return Axis(np.append(first, axis.values[1:]), log=True) if axis.log else axis
+
+
 def _edges(energies: fits.FITS_rec, *, bins: int) -> Array:
     low, high = energies["ENERG_LO"].astype(float), energies["ENERG_HI"].astype(float)
     edges = np.append(low, high[-1])
@@ -104,8 +112,8 @@ def _spectra(hdu: fits.BinTableHDU, axes: list[Axis], *, extra: int) -> Array:
     """[node, 1 + extra, bin], after checking that the rows run through the grid in the standard's order."""
     if hdu.size > 4 * MAX_VALUES:
         raise ValueError(f"it holds more than the limit of {MAX_VALUES:,} values")
-    if any((np.diff(a.values) <= 0).any() or (a.log and a.values[0] <= 0) for a in axes):
-        raise ValueError("each parameter's values must increase, and be above zero if logarithmic")
+    if any((np.diff(a.values) <= 0).any() or (a.log and a.values[0] < 0) for a in axes):
+        raise ValueError("each parameter's values must increase, and not be negative if logarithmic")
     count = math.prod(len(axis.values) for axis in axes)
     if len(hdu.data) != count:
         raise ValueError(f"it has {len(hdu.data)} spectra for a grid of {count} points")
