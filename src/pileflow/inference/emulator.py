@@ -83,6 +83,7 @@ class Emulator(nn.Module):
         weights = total * torch.exp((survival + level[..., 1:] + mixture + meeting).clamp(-40, 8))
         sums = torch.bmm(weights.view(n, -1, _SHAPES), piled).view(n, rings, classes, -1)
         detailed = spectrum * torch.exp(0.1 * self.detail(hidden).view_as(spectrum).clamp(-30, 30))
-        surviving = torch.exp((lone + survival).clamp(-40, 8) @ self.knots)
+        knots = self.knots / np.log(2)  # on a CPU, PyTorch's exp2 is several times as fast as its exp
+        surviving = torch.exp2((lone + survival).clamp(-40, 8) @ knots)
         survivors = baseline._replace(spectrum=detailed).faint * surviving
-        return torch.addcmul(survivors, sums, torch.exp(met.clamp(-20, 5) @ self.knots))
+        return torch.addcmul(survivors, sums, torch.exp2(met.clamp(-20, 5) @ knots))

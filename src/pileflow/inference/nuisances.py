@@ -174,11 +174,12 @@ class Nuisances:
         outflow = torch.diff(self._edges * root[:, 1:] * root[:, :-1]) / spectrum
         return torch.exp(-self._gain * score * outflow.clamp(-30, 30))
 
-    def _pattern_factor(self, scores: Tensor, counts: Tensor) -> Tensor:
+    def _with_patterns(self, factor: Tensor, scores: Tensor, counts: Tensor) -> Tensor:
         """Counts move between the classes of a ring and band, so their sum, and the flux, is untouched."""
         odds = scores.unflatten(1, (-1, len(_RIPPLES))) @ self._patterns
         odds = torch.exp(torch.nn.functional.pad(odds, (0, 0, 1, 0)))[:, None]
-        return odds * ((counts.sum(dim=2) + 1e-20) / ((counts * odds).sum(dim=2) + 1e-20))[:, :, None]
+        before, after = (part.sum(dim=2, keepdim=True) + 1e-20 for part in (counts, counts * odds))
+        return factor * (before / after) * odds
 
     def shelf(self, scores: Tensor, counts: Tensor) -> Tensor:
         """Counts below the bulk of the spectrum that the response does not predict.
@@ -219,7 +220,7 @@ class Nuisances:
             ripple = part["colour"] @ self._profile[: part["colour"].shape[1]]
             factor = factor * _ripple(ripple[:, :, None] * self._colour, baseline.share)[:, :, None]
         if "patterns" in part:
-            factor = factor * self._pattern_factor(part["patterns"], counts)
+            factor = self._with_patterns(factor, part["patterns"], counts)
         spilled = spectrum * wings
         if "far_wings" in part:
             spilled = spilled * torch.exp(_FAR_WINGS * part["far_wings"])[:, None]

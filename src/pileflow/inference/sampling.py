@@ -21,6 +21,7 @@ __all__ = ["Draws", "Proposal", "resample", "reweight"]
 _TAIL_SHARE, _TAIL_WIDTH, _TAIL_DEGREES = 0.15, 1.6, 3
 _ENOUGH = 0.1  # effective samples per sample asked for
 _MOST_BATCHES, _MOST_STAGES = 6, 30
+_FEWEST = 1500  # a fit that asks for fewer samples is held to the standard of this many
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,11 +92,12 @@ def _efficiency(log_weights: Array) -> float:
     return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
-def _trusted(log_weights: Array, number: int) -> bool:
-    """Whether plain reweighting is good enough for `number` samples."""
-    worth = _efficiency(log_weights) * len(log_weights)
+def _lacking(log_weights: Array, number: int) -> int:
+    """About how many more samples plain reweighting needs, to be good enough for `number`."""
+    needed = _ENOUGH * max(number, _FEWEST) / _efficiency(log_weights)
     # One heavy sample means a tail that the proposal barely reaches, whatever the efficiency.
-    return worth >= _ENOUGH * max(number, 1500) and bool(softmax(log_weights).max() < max(0.02, 40 / number))
+    diluted = len(log_weights) * softmax(log_weights).max() / max(0.02, 40 / number)
+    return max(int(np.ceil(max(needed, diluted))) - len(log_weights), 0)
 
 
 def resample(log_weights: Array, number: int, rng: np.random.Generator) -> Array:
@@ -164,12 +166,11 @@ def reweight(
     swarm = _Swarm(model, counts, proposal, rng)
     scores = proposal.sample(number, rng)
     logs = swarm.weigh(scores)
-    for _ in range(_MOST_BATCHES - 1):
-        if _trusted(logs[:, 1], number) or _efficiency(logs[:, 1]) < _ENOUGH / _MOST_BATCHES:
-            break
+    most = _MOST_BATCHES * max(number, _FEWEST)
+    while 0 < _lacking(logs[:, 1], number) <= most - len(logs):
         more = proposal.sample(number, rng)
         scores, logs = np.vstack([scores, more]), np.vstack([logs, swarm.weigh(more)])
-    efficiency, plain = _efficiency(logs[:, 1]), _trusted(logs[:, 1], number)
+    efficiency, plain = _efficiency(logs[:, 1]), not _lacking(logs[:, 1], number)
     power, evidence, variance, stages = 0.0, model.perfect_match(counts), 0.0, 0
     effective, particles = efficiency * len(logs), number if plain else min(number, 1000)
     while power < 1:
