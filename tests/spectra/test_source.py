@@ -139,6 +139,15 @@ def test_widening_stops_at_limits_and_spares_the_users_priors():
     assert source.vanishing == {"nH", "powerlaw.ratio"}
 
 
+def test_stretching_widens_each_default_prior_on_both_sides():
+    source = Source.build("tbabs*(bbody+powerlaw)", band=BAND, priors={"kT": "0.1..1"})
+    priors = source.stretched(0.25).priors
+    assert priors["kT"] == source.priors["kT"]
+    assert priors["PhoIndex"].low == -2.5 and priors["PhoIndex"].high >= 6.5
+    assert (priors["nH"].low, priors["nH"].high) == pytest.approx((0.005 / 30**0.25, 10 * 30**0.25))
+    assert source.stretched(0) == source
+
+
 def test_saving_and_pickling():
     options = {"priors": {"nH": "normal:1,0.3"}, "fixed": {"kT": "Tin"}}
     source = Source.build("tbabs*(diskbb+bbody+gaussian)", band=BAND, **options).widened("Tin", "low")

@@ -135,9 +135,18 @@ def test_an_estimator_refuses_what_it_was_not_trained_for(change, reason):
         solved(replace(observed("tbabs*bbody", PILED | {"flux": 1e-11}), **change))
 
 
-def test_a_source_beyond_the_prior_is_not_extrapolated():
+@pytest.mark.parametrize(("name", "value"), [("flux", 8e-8), ("kT", 5.0), ("nH", 15.0)])
+def test_a_source_within_the_trained_margin_gets_a_wider_prior(name, value):
+    solution = solved(observed("tbabs*bbody", PILED | {name: value}))
+    samples = solution.model.values(solution.draws.scores)[name]
+    assert f"{name} was widened" in " ".join(solution.notes)
+    assert abs(np.median(samples) - value) < 3 * samples.std()
+
+
+@pytest.mark.parametrize("change", [{"flux": 1.5e-7}, {"kT": 20.0}])
+def test_a_source_beyond_the_trained_margin_is_not_extrapolated(change):
     with pytest.raises(OutOfScopeError, match="range"):
-        solved(observed("tbabs*bbody", PILED | {"flux": 8e-8}))
+        solved(observed("tbabs*bbody", PILED | change))
 
 
 def test_no_counts_is_one_clear_error():

@@ -34,6 +34,7 @@ class Scope:
     seconds: The shortest and the longest time in view.
     scans: `[2, feature]`, the range of `describe_scan`.
     brightest: The most photons in a frame that training saw.
+    margin: The steps of `Source.widened` by which the emulator's examples reach beyond the default priors.
     survey: Trained over random survey scans, not for one exposure.
     """
 
@@ -49,6 +50,7 @@ class Scope:
     scans: Array
     survey: bool
     brightest: float = MAX_PHOTONS_PER_FRAME
+    margin: float = 0.0
 
     @classmethod
     def of(
@@ -126,8 +128,9 @@ class Scope:
         if source.band != self.source.band:
             values["flux"] = energy_flux(source, values, band=self.source.band)
         inside = model.spectra(scores) @ model.folding.area <= self.brightest
+        reach = self.source.stretched(self.margin).priors
         for name, value in self.source.complete({name: values[name] for name in self.source.free}).items():
-            prior = self.source.priors.get(name)
+            prior = reach.get(name)
             if prior is None:
                 inside &= np.isclose(values[name], value, rtol=1e-3, atol=0)
             else:

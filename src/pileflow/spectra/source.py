@@ -116,20 +116,33 @@ class Source:
         """Photons/cm²/s between `edges` (keV), as float32 [n, bins], for every parameter's `values`."""
         return photons(self.model, self.band, values, edges)
 
-    def widened(self, name: str, side: Literal["low", "high"]) -> "Source | None":
-        """The same with a default prior extended on one side; None if it is the user's, or at its limit."""
+    def widened(self, name: str, side: Literal["low", "high"], steps: float = 1.0) -> "Source | None":
+        """The same with a default prior extended on one side; None if it is the user's, or at its limit.
+
+        Arguments:
+            steps: One is a factor of 30, or the length of a linear prior.
+        """
         if name in self.chosen or name not in self.priors:
             return None
         prior, (lowest, highest) = self.priors[name], allowed_range(self.model, self.fixed, name)
         if prior.log:
             lowest = max(lowest, self.model.parameters[name].floor)
-            low, high = prior.low / _WIDENING, prior.high * _WIDENING
+            low, high = prior.low / _WIDENING**steps, prior.high * _WIDENING**steps
         else:
-            low, high = 2 * prior.low - prior.high, 2 * prior.high - prior.low
+            length = steps * (prior.high - prior.low)
+            low, high = prior.low - length, prior.high + length
         wider = (
             replace(prior, low=max(low, lowest)) if side == "low" else replace(prior, high=min(high, highest))
         )
         return None if wider == prior else replace(self, priors=self.priors | {name: wider})
+
+    def stretched(self, steps: float) -> "Source":
+        """The same with every default prior widened on both sides."""
+        source = self
+        for name in self.free:
+            source = source.widened(name, "low", steps) or source
+            source = source.widened(name, "high", steps) or source
+        return source
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for a JSON file."""

@@ -35,6 +35,7 @@ __all__ = ["Recipe", "train"]
 
 _PARTS = 40
 _EXPOSURES_PER_PART = 12  # of a survey
+_MARGIN = 0.35  # a source near the edge of a default prior has it widened, and must still be served
 _TOWARDS_BRIGHT = 0.6  # in σ of the prior; most of a survey's range is too faint to have much to learn
 
 
@@ -48,6 +49,11 @@ class Recipe:
     survey: bool
     effort: float
     seed: int
+
+    @property
+    def flow_effort(self) -> float:
+        """The flow is only a proposal, so it gains less from a great effort than the emulator does."""
+        return min(self.effort, self.effort**0.5)
 
     def rng(self, stream: int, part: int) -> np.random.Generator:
         """The generator of one part, whichever worker makes it."""
@@ -63,10 +69,13 @@ class Recipe:
         exposure = scan.exposure(instrument, centre="image" if part % 4 == 3 else "true")
         return [blank_observation(instrument, exposure, background=float(self.scan.background))]
 
-    def models(self, part: int, emulator: Emulator | None = None) -> list[CountsModel]:
-        """Their likelihoods."""
+    def models(
+        self, part: int, emulator: Emulator | None = None, *, margin: float = 0.0
+    ) -> list[CountsModel]:
+        """Their likelihoods, with the default priors stretched by `margin`."""
+        source = self.source.stretched(margin)
         return [
-            CountsModel(o, self.source, systematics=self.systematics, emulator=emulator)
+            CountsModel(o, source, systematics=self.systematics, emulator=emulator)
             for o in self.observations(part)
         ]
 
@@ -92,7 +101,7 @@ def _simulations(recipe: Recipe, part: int) -> dict[str, Array]:
     """One part of the emulator's examples."""
     columns = []
     with reproducible(recipe.seed):
-        rng, models = recipe.rng(1, part), recipe.models(part)
+        rng, models = recipe.rng(1, part), recipe.models(part, margin=_MARGIN * (part % 5 < 2))
         for model in models:
             number = recipe.effort * (48000 if recipe.systematics else 24000) / (_PARTS * len(models))
             scores = prior_scores(model, max(round(number), 4), rng, nuisances=1.3)
@@ -111,7 +120,7 @@ def _draws(recipe: Recipe, estimator: Estimator, part: int) -> dict[str, Array]:
     with reproducible(recipe.seed):
         rng, models = recipe.rng(2, part), recipe.models(part, estimator.emulator)
         for model in models:
-            number = recipe.effort * (16000 if recipe.systematics else 60000) / (_PARTS * len(models))
+            number = recipe.flow_effort * (16000 if recipe.systematics else 60000) / (_PARTS * len(models))
             scores = prior_scores(model, max(round(number), 4), rng)
             scores = scores[model.spectra(scores) @ model.folding.area <= estimator.scope.brightest]
             if len(scores):
@@ -132,20 +141,20 @@ def _train_default(recipe: Recipe, work: Path, scheduler: str | None, progress: 
     examples = Examples(**{name: torch.from_numpy(array) for name, array in arrays.items()})
     observations = [o for part in range(_PARTS if recipe.survey else 4) for o in recipe.observations(part)]
     scope = Scope.of(observations, recipe.source, systematics=recipe.systematics, survey=recipe.survey)
-    scope = replace(scope, brightest=1.2 * float(examples.spectrum.sum(dim=(1, 2)).max()))
+    scope = replace(scope, margin=_MARGIN, brightest=1.2 * float(examples.spectrum.sum(dim=(1, 2)).max()))
     if recipe.survey:
         scope = replace(scope, seconds=SURVEY_SECONDS)
 
-    def schedule(name: str, steps: int, batch: int, rate: float) -> Schedule:
-        steps = max(round(steps * recipe.effort), 50)
-        return Schedule(steps=steps, batch=batch, rate=rate, checkpoint=work / f"{name}.safetensors")
+    def schedule(name: str, steps: float, batch: int, rate: float) -> Schedule:
+        checkpoint = work / f"{name}.safetensors"
+        return Schedule(steps=max(round(steps), 50), batch=batch, rate=rate, checkpoint=checkpoint)
 
     with reproducible(recipe.seed):
         rings, classes, bands = examples.counts.shape[1:]
         emulator = Emulator((rings, classes, bands), examples.features.shape[1], width=128)
         estimator = Estimator(scope, emulator, PosteriorFlow(len(recipe.source.free)))
         emulator.standardise(examples.features)
-        train_emulator(emulator, examples, schedule("emulator", 22000, 64, 3e-3), progress)
+        train_emulator(emulator, examples, schedule("emulator", 22000 * recipe.effort, 64, 3e-3), progress)
     draws = gather_parts(
         work / "draws",
         partial(_draws, recipe, estimator),
@@ -155,7 +164,7 @@ def _train_default(recipe: Recipe, work: Path, scheduler: str | None, progress: 
     )
     with reproducible(recipe.seed):
         whitened, context = (torch.from_numpy(draws[name]) for name in ("whitened", "context"))
-        steps = 1200 if recipe.systematics else 4000
+        steps = (1200 if recipe.systematics else 4000) * recipe.flow_effort
         train_flow(estimator.flow, whitened, context, schedule("flow", steps, 256, 2e-3), progress)
     return estimator
 
