@@ -15,6 +15,7 @@ from pileflow.inference.ridge import Ridge
 from pileflow.inference.sampling import Proposal
 from pileflow.instruments import King, king_psf
 from pileflow.observations import pointed_scan
+from pileflow.observations.observation import Background
 from pileflow.simulation.calibration import Calibration
 from pileflow.simulation.simulator import Simulator
 from pileflow.spectra import Source, parse_model
@@ -27,11 +28,12 @@ BLANK = blank_observation(INSTRUMENT, SCAN.exposure(INSTRUMENT, centre="image"))
 PILED = {"flux": 1e-9, "nH": 0.5, "kT": 0.12}
 
 
-def observed(model, truth, instrument=INSTRUMENT, **calibration):
+def observed(model, truth, instrument=INSTRUMENT, radii=BLANK.radii, **calibration):
     source = Source.build(model, band=(0.2, 2), fixed=truth)
     spectra = source.photons(source.values(np.empty((1, 0))), INSTRUMENT.response.energy_edges)
-    simulator = Simulator(instrument, BLANK.exposure, BLANK.radii)
-    return replace(BLANK, counts=simulator.counts(spectra, 0, calibration=Calibration(**calibration))[0])
+    simulator = Simulator(instrument, BLANK.exposure, radii)
+    counts = simulator.counts(spectra, 0, calibration=Calibration(**calibration))[0]
+    return replace(BLANK, radii=radii, counts=counts)
 
 
 def shipped(model):
@@ -80,6 +82,22 @@ def test_the_shear_keeps_volumes_and_lifts_samples_onto_the_ridge():
         steps = 0.05 * whitening(modes)[0].T
         moved = ridge(scores[0] + steps)[0] - ridge(scores[0] - steps)[0]
     assert np.linalg.det(moved) / np.linalg.det(2 * steps) == pytest.approx(1, abs=0.02)
+
+
+def test_a_deep_crater_is_not_taken_for_background():
+    truth, annulus = {"flux": 3e-9, "nH": 9.4, "kT": 2.8}, np.array(INSTRUMENT.background_radii)
+    rings, wings = (
+        observed("tbabs*bbody", truth, radii=radii, psf_core=0.3, psf_wings=-0.1)
+        for radii in (BLANK.radii, annulus)
+    )
+    scale = np.diff(BLANK.radii**2) / np.diff(annulus**2)
+    estimator = shipped("tbabs*bbody").estimator
+    model = estimator.model(
+        replace(rings, background=Background(counts=wings.counts[0], scale=scale, radii=tuple(annulus)))
+    )
+    for seed in range(6):
+        with reproducible(seed) as rng:
+            assert model.values(estimator.peaks(model, rng).scores)["flux"][0] == pytest.approx(3e-9, rel=0.4)
 
 
 def test_a_blurred_source_is_called_bad():

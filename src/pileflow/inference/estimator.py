@@ -23,6 +23,7 @@ from pileflow.spectra import Model, Source
 __all__ = ["Estimator"]
 
 _STARTS = 2
+_POOR = 3  # log-likelihood lost per occupied bin; a good fit loses about one
 _BATCH = 128
 
 
@@ -70,9 +71,12 @@ class Estimator:
     def peaks(model: CountsModel, rng: np.random.Generator) -> Modes:
         """The peaks of one observation's posterior."""
         anchors = Anchors(model, prior_scores(model, 16 * model.free**2, rng, nuisances=0))
-        return find_modes(
-            model, anchors.nearest(model.counts[None], _STARTS + model.free // 4)[0], model.counts
-        )
+        starts = anchors.nearest(model.counts[None], _STARTS + model.free // 4)[0]
+        modes = find_modes(model, starts, model.counts)
+        if -modes.height[0] < _POOR * int(model.counts.count_nonzero()) + model.size:
+            return modes
+        # A deep crater has its counts in the outer rings, so background alone makes a false peak.
+        return find_modes(model, np.vstack([modes.scores, anchors.brightest(2 * _STARTS)]), model.counts)
 
     def sample(
         self,

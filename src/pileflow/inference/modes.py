@@ -157,6 +157,10 @@ class Anchors:
         fit = counts.flatten(1) @ self._log_shape.T / total - 0.05 * torch.log(self._total / total) ** 2
         return self.scores[fit.topk(number, dim=1).indices.numpy()]
 
+    def brightest(self, number: int) -> Array:
+        """`[number, size]`: the anchors with the most counts."""
+        return self.scores[self._total.topk(number).indices.numpy()]
+
 
 def find_modes(model: CountsModel, starts: Array, counts: Tensor, *, scatter: float = 0.0) -> Modes:
     """The distinct peaks that the starts lead to. A rough climb first merges starts that share a peak."""
