@@ -144,7 +144,7 @@ def test_stretching_widens_each_default_prior_on_both_sides():
     priors = source.stretched(0.25).priors
     assert priors["kT"] == source.priors["kT"]
     assert priors["PhoIndex"].low == -2.5 and priors["PhoIndex"].high >= 6.5
-    assert (priors["nH"].low, priors["nH"].high) == pytest.approx((0.005 / 30**0.25, 10 * 30**0.25))
+    assert priors["nH"] == Prior(0.00214, 23.4, log=True)  # 30**0.25 is 2.34
     assert source.stretched(0) == source
 
 

@@ -131,6 +131,7 @@ class Source:
         else:
             length = steps * (prior.high - prior.low)
             low, high = prior.low - length, prior.high + length
+        low, high = float(f"{low:.3g}"), float(f"{high:.3g}")  # users read and quote them
         wider = (
             replace(prior, low=max(low, lowest)) if side == "low" else replace(prior, high=min(high, highest))
         )

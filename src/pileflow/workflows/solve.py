@@ -21,9 +21,21 @@ from pileflow.observations.observation import Observation
 from pileflow.progress import Progress, silent
 from pileflow.spectra import Source
 
-__all__ = ["BRIEF", "THOROUGH", "Effort", "OutOfScopeError", "Solution", "solve_by_training", "solve_with"]
+__all__ = [
+    "BRIEF",
+    "FIRST_WIDENING",
+    "THOROUGH",
+    "Effort",
+    "OutOfScopeError",
+    "Solution",
+    "solve_by_training",
+    "solve_with",
+]
 
-_MOST_WIDENINGS = 3
+FIRST_WIDENING = 0.35
+"""In steps of `Source.widened`. Enough for most sources at an edge, and estimators are trained for it."""
+
+_MOST_WIDENINGS = 4
 _DISTINCT = 0.03  # of the prior
 _REPLICATES = 200
 
@@ -107,14 +119,15 @@ def _check(model: CountsModel, draws: Draws, effort: Effort, rng: np.random.Gene
     )
 
 
-def _widened(model: CountsModel, scores: Array) -> Source | None:
+def _widened(model: CountsModel, scores: Array, original: Source) -> Source | None:
     """The source with every default prior that the posterior presses on extended; None if there is none."""
     source = model.source
     for name, side in leaning(model, scores, within=1.1):
         # Data that cannot tell a lower edge from zero give an upper limit, however far the prior reaches.
         spread = ndtr(scores[:, source.free.index(name)]).std()
         if not (side == "low" and name in source.vanishing and spread > _DISTINCT):
-            source = source.widened(name, side) or source
+            first = source.priors[name] == original.priors[name]
+            source = source.widened(name, side, FIRST_WIDENING if first else 1) or source
     return None if source is model.source else source
 
 
@@ -169,7 +182,7 @@ def solve_with(
     progress("Reweighting", 0)
     draws = _sample(model, modes, flow, effort, rng)
     for _ in range(_MOST_WIDENINGS):
-        if not (wider := _widened(model, draws.scores)):
+        if not (wider := _widened(model, draws.scores, source)):
             break
         model = estimator.model(observation, wider, jobs=jobs)
         draws = _sample(model, estimator.peaks(model, rng), flow, effort, rng)
@@ -213,13 +226,14 @@ def solve_by_training(
     for widening in range(_MOST_WIDENINGS + 1):
         model = learner.model
         # The peak's Gaussian often shows an edge before the costly last round is spent on it.
-        wider = _widened(model, Proposal(learner.modes[:1], None, model.free).sample(500, rng, tails=0))
+        rough = Proposal(learner.modes[:1], None, model.free).sample(500, rng, tails=0)
+        wider = _widened(model, rough, original)
         if wider is None or widening == _MOST_WIDENINGS:
             learner.finish()
             flow = local_flow(model, learner.modes, rng, progress)
             progress("Reweighting", 0)
             draws = _sample(model, learner.modes, flow, effort, rng)
-            wider = _widened(model, draws.scores)
+            wider = _widened(model, draws.scores, original)
         if wider is None or widening == _MOST_WIDENINGS:
             break
         source = wider

@@ -29,13 +29,13 @@ from pileflow.spectra import Model, Prior, Source
 from pileflow.workflows.datasets import gather_parts, open_run
 from pileflow.workflows.estimators import Trained, cache_folder, exposure_tensors, open_estimator
 from pileflow.workflows.scans import SURVEY_SECONDS, ScanOptions, blank_observation, survey_observation
+from pileflow.workflows.solve import FIRST_WIDENING
 from pileflow.workflows.train_paper import Design, train_paper
 
 __all__ = ["Recipe", "train"]
 
 _PARTS = 40
 _EXPOSURES_PER_PART = 12  # of a survey
-_MARGIN = 0.35  # a source near the edge of a default prior has it widened, and must still be served
 _TOWARDS_BRIGHT = 0.6  # in σ of the prior; most of a survey's range is too faint to have much to learn
 
 
@@ -101,7 +101,7 @@ def _simulations(recipe: Recipe, part: int) -> dict[str, Array]:
     """One part of the emulator's examples."""
     columns = []
     with reproducible(recipe.seed):
-        rng, models = recipe.rng(1, part), recipe.models(part, margin=_MARGIN * (part % 5 < 2))
+        rng, models = recipe.rng(1, part), recipe.models(part, margin=FIRST_WIDENING * (part % 5 < 2))
         for model in models:
             number = recipe.effort * (48000 if recipe.systematics else 24000) / (_PARTS * len(models))
             scores = prior_scores(model, max(round(number), 4), rng, nuisances=1.3)
@@ -141,7 +141,9 @@ def _train_default(recipe: Recipe, work: Path, scheduler: str | None, progress: 
     examples = Examples(**{name: torch.from_numpy(array) for name, array in arrays.items()})
     observations = [o for part in range(_PARTS if recipe.survey else 4) for o in recipe.observations(part)]
     scope = Scope.of(observations, recipe.source, systematics=recipe.systematics, survey=recipe.survey)
-    scope = replace(scope, margin=_MARGIN, brightest=1.2 * float(examples.spectrum.sum(dim=(1, 2)).max()))
+    scope = replace(
+        scope, margin=FIRST_WIDENING, brightest=1.2 * float(examples.spectrum.sum(dim=(1, 2)).max())
+    )
     if recipe.survey:
         scope = replace(scope, seconds=SURVEY_SECONDS)
 
