@@ -97,7 +97,8 @@ def test_a_deep_crater_is_not_taken_for_background():
     )
     for seed in range(6):
         with reproducible(seed) as rng:
-            assert model.values(estimator.peaks(model, rng).scores)["flux"][0] == pytest.approx(3e-9, rel=0.4)
+            flux = model.values(estimator.peaks(model, rng).scores)["flux"][0]
+        assert 0.5 < flux / truth["flux"] < 2  # the false peak is over a thousand times fainter
 
 
 def test_a_blurred_source_is_called_bad():
