@@ -64,10 +64,10 @@ def _blocks(exposure: Exposure, counts: Array) -> Array:
 
 
 class _Counter:
-    """Simulates each block's source counts in the rings from `first` on."""
+    """Simulates each block's source counts, summed over the rings with these `weights`."""
 
     def __init__(
-        self, model: CountsModel, scores: Array, block: Array, first: int, rng: np.random.Generator
+        self, model: CountsModel, scores: Array, block: Array, weights: Array, rng: np.random.Generator
     ) -> None:
         observation, blocks = model.observation, np.arange(block.max() + 1)
         parts = [
@@ -87,9 +87,7 @@ class _Counter:
         )
         # The PSF and the losses decide how the counts change along a pass, so they must be the fitted ones.
         self._calibration = replace(model.nuisances.calibration(scores[:, model.free :]), contrast=0.0)
-        source, factor, _ = model.parts(scores)
-        self._weights = ((source * factor).sum(dim=(0, 2, 3)) / (source.sum(dim=(0, 2, 3)) + 1e-30)).numpy()
-        self._weights[:first] = 0
+        self._weights = weights
 
     def __call__(self, brightness: float, photons: float) -> tuple[Array, Array]:
         """Expected counts, and their relative noise."""
@@ -124,7 +122,9 @@ def measure_light_curve(model: CountsModel, scores: Array, rng: np.random.Genera
     counts, frames = np.bincount(block, by_row), np.bincount(block, exposure.frames)
     background = float(added.expand_as(source)[:, first:].sum()) * frames / frames.sum()
 
-    counter = _Counter(model, scores, block, first, rng)
+    weights = ((source * factor).sum(dim=(0, 2, 3)) / (source.sum(dim=(0, 2, 3)) + 1e-30)).numpy()
+    weights[:first] = 0
+    counter = _Counter(model, scores, block, weights, rng)
     share = float((source * factor)[:, first:].sum() / faint.sum())
     photons = float(np.clip(5 * counts.mean(), 500, 1500) / max(share, 0.03))
     steady, noise = counter(1.0, photons / 2)

@@ -11,7 +11,7 @@ from torch import Tensor
 from pileflow.arrays import Array
 from pileflow.inference.binning import Binning
 from pileflow.inference.compute import tensor
-from pileflow.instruments.grids import hats
+from pileflow.instruments.grids import centres, hats
 from pileflow.instruments.instrument import Instrument
 from pileflow.observations.observation import Observation
 from pileflow.simulation.lone import lone_response
@@ -78,7 +78,7 @@ def _enclosed(instrument: Instrument, radii: tuple[float, ...]) -> Array:
     """`[PSF energy, PSF angle, radius]` shares, with the pixels' blur taken as a Gaussian."""
     psf, detector = instrument.psf, instrument.detector
     variance = (detector.pixel**2 + detector.sky_pixel**2) / 6
-    middle, edge = (psf.radii[1:, None] + psf.radii[:-1, None]) / 2, np.array(radii)
+    middle, edge = centres(psf.radii)[:, None], np.array(radii)
     sharp = ((edge - psf.radii[:-1, None]) / np.diff(psf.radii)[:, None]).clip(0, 1)
     near = np.minimum(middle, edge) < 12 * np.sqrt(variance)
     blurred = chndtr(near * edge**2 / variance, 2, near * middle**2 / variance)
@@ -128,7 +128,7 @@ class Folding:
         )
         self.area = np.sum(by_angle, axis=0)
         self._area = tensor(self.area)
-        energies = (instrument.response.energy_edges[1:] + instrument.response.energy_edges[:-1]) / 2
+        energies = centres(instrument.response.energy_edges)
         mix = hats(instrument.vignetting_angles, instrument.psf.angles).T @ by_angle
         mix = np.array([np.interp(binning.centres, energies, row) for row in mix]).clip(1e-30)
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pileflow.arrays import Array
+from pileflow.instruments.grids import centres
 from pileflow.observations.events import EventFile
 from pileflow.observations.observation import NearbyEvents, Observation, Spill
 from pileflow.observations.optics import Profile
@@ -62,7 +63,7 @@ def _spilt(edges: Array, seen: Observation, places: Array, totals: Array, profil
     east, north, size = np.reshape(seen.excluded, (-1, 3)).T
     clear = (np.abs(points - (east + 1j * north)) > size).all(axis=-1)
     density = np.diff(profile.enclosed) / (np.pi * np.diff(profile.radii**2))
-    middle = (profile.radii[1:] + profile.radii[:-1]) / 2
+    middle = centres(profile.radii)
     light = np.interp(np.abs(points - places), middle, density, right=0) @ totals
     return (light * clear).mean(axis=1) * np.pi * np.diff(edges**2)
 

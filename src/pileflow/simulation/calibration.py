@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from pileflow.arrays import Array
+from pileflow.instruments.grids import centres
 from pileflow.instruments.instrument import Psf
 
 __all__ = ["Calibration", "radial_weights"]
@@ -51,7 +52,7 @@ def _king_profiles(psf: Psf) -> tuple[Array, Array, Array]:
     half, most = np.array([np.interp([0.5, 0.9], np.cumsum(image), psf.radii[1:]) for image in weights]).T
     powers = np.linspace(0.1, 6, 200)
     power = np.interp((most / half) ** 2, (10**powers - 1) / (2**powers - 1), powers)
-    middle = (psf.radii[1:] + psf.radii[:-1]) / 2
+    middle = centres(psf.radii)
     return weights, (middle / half[:, None]) ** 2 * (2 ** power[:, None] - 1), 1 + 1 / power[:, None]
 
 

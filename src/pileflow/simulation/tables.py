@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from pileflow.arrays import Array
+from pileflow.instruments.grids import centres
 from pileflow.instruments.instrument import AZIMUTHS, Cloud, Instrument
 from pileflow.simulation.draws import Ruler, alias_tables, ruler
 
@@ -116,7 +117,7 @@ def _optics(instrument: Instrument) -> OpticsTables:
     vignetting = np.array([camera.vignetting for camera in instrument.cameras])
     acceptance = vignetting / vignetting.max(axis=2, keepdims=True).clip(1e-30)
     channel_alias, rows = _redistribution(response.matrix)
-    energies = (response.energy_edges[1:] + response.energy_edges[:-1]) / 2
+    energies = centres(response.energy_edges)
     psf_energy = np.rint(256 * np.interp(energies, psf.energies, np.arange(len(psf.energies))))
     turn = (np.arange(2**DIRECTION_BITS) + 0.5) * 2 * np.pi / 2**DIRECTION_BITS
     return OpticsTables(

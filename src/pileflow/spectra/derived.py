@@ -18,8 +18,9 @@ from pileflow.spectra.photons import batches, log_spectra
 from pileflow.spectra.source import Source
 from pileflow.spectra.thermal import AREA_PER_LUMINOSITY
 
-__all__ = ["blackbody_radius", "energy_flux", "luminosity", "norms"]
+__all__ = ["WITH_RADIUS", "blackbody_radius", "energy_flux", "luminosity", "norms"]
 
+WITH_RADIUS = ("bbody", "bbodyrad", "diskbb")
 _CM_PER_KPC = 3.0856775814913673e21
 _STEP = 0.003
 
@@ -66,7 +67,7 @@ def blackbody_radius(
 ) -> Array:
     """The radius in km of a `bbody` or `bbodyrad`, or Rin √cos θ of a `diskbb`, for a distance in kpc."""
     model = source.model
-    thermal = [i for i, c in enumerate(model.components) if c.name in ("bbody", "bbodyrad", "diskbb")]
+    thermal = [i for i, c in enumerate(model.components) if c.name in WITH_RADIUS]
     labels = [model.labels[i] for i in thermal]
     if not thermal:
         raise InputError(f"{model} has no bbody, bbodyrad or diskbb, and so no radius")

@@ -85,6 +85,13 @@ class Source:
         """Parameters whose lower edge means "absent", so that leaning on it gives an upper limit."""
         return frozenset(name for name, parameter in self.model.parameters.items() if parameter.vanishing)
 
+    def require_free(self, purpose: str) -> None:
+        """Refuse a source that leaves nothing to `purpose`, such as "fit"."""
+        if not self.free:
+            raise InputError(
+                f"every parameter is fixed, so there is nothing to {purpose}; leave at least one free"
+            )
+
     def values(self, unit: Array) -> dict[str, Array]:
         """Every parameter's values, from the free ones' prior quantiles as [n, len(free)]."""
         free = {name: prior.quantile(unit[:, i]) for i, (name, prior) in enumerate(self.priors.items())}

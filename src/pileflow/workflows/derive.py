@@ -6,12 +6,11 @@ import numpy as np
 
 from pileflow.arrays import Array
 from pileflow.errors import InputError
+from pileflow.spectra.derived import WITH_RADIUS
 from pileflow.workflows.estimate import Estimate
 from pileflow.workflows.result import Band, Result
 
 __all__ = ["derive"]
-
-_THERMAL = ("bbody", "bbodyrad", "diskbb")
 
 
 def _distances(distance: float, error: float, count: int) -> Array:
@@ -48,7 +47,7 @@ def derive(
             notes = [f"Outside the fitted {low:.2g}–{high:.3g} keV the model is extrapolated."]
     if kpc is not None:
         components = zip(source.model.labels, source.model.components, strict=True)
-        thermal = {label: each.name for label, each in components if each.name in _THERMAL}
+        thermal = {label: each.name for label, each in components if each.name in WITH_RADIUS}
         derived += [result.radius(kpc, component=label) for label in thermal]
         error = f" ± {distance_error:g} kpc" if distance_error else " kpc, taken as exact"
         notes.append(f"The distance is {distance:g}{error}.")

@@ -16,10 +16,11 @@ from pileflow.workflows.result import FILES, LIKELIHOOD, REPORT, Result, samples
 if TYPE_CHECKING:
     from pileflow.workflows.fitting import Fitted
 
-__all__ = ["fit", "result_of"]
+__all__ = ["ANY_BAND", "fit", "result_of"]
 
 _FILE_OPTIONS = ("instrument", "attitude", "arf", "rmf", "background", "exposure_map", "regions")
-_ANY_BAND = (0.5, 2.0)
+ANY_BAND = (0.5, 2.0)
+"""For checking a model before the instrument, and so its band, is known."""
 
 
 def fit(
@@ -58,7 +59,7 @@ def fit(
     if out is not None:
         check_outputs(*(Path(out, name) for name in FILES), overwrite=overwrite)
     # A slip in the model shows before any file is read.
-    model = Source.build(model, band=band or _ANY_BAND, priors=priors, fixed=fixed).model
+    model = Source.build(model, band=band or ANY_BAND, priors=priors, fixed=fixed).model
     progress("Reading", 0)
     if not isinstance(files, Observation):
         files = [files] if isinstance(files, str | Path) else list(files)

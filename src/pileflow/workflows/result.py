@@ -28,11 +28,11 @@ from pileflow.workflows.samples_file import read_samples, write_samples
 if TYPE_CHECKING:
     from pileflow.workflows.fitting import Fitted
 
-__all__ = ["FILES", "LIKELIHOOD", "REPORT", "Result", "load", "samples_checksum"]
+__all__ = ["FILES", "LIKELIHOOD", "REPORT", "SUMMARY_VERSION", "Result", "load", "samples_checksum"]
 
 SUMMARY, SAMPLES, REPORT, LIKELIHOOD = "summary.json", "samples.fits", "report.html", "likelihood.safetensors"
 FILES = (SUMMARY, SAMPLES, REPORT, LIKELIHOOD)
-_VERSION = 1
+SUMMARY_VERSION = 1
 
 Band = tuple[float, float]
 
@@ -185,7 +185,7 @@ def load(folder: str | Path, *, model: str | spectra.Model | None = None) -> Res
     folder = folder.parent if folder.name in FILES else folder
     if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds no {SUMMARY}; give the --out folder of a fit")
-    summary = read_json(folder / SUMMARY, version=_VERSION)
+    summary = read_json(folder / SUMMARY, version=SUMMARY_VERSION)
     if not {"source", "parameters", "rate", "fit", "pileup", "observation", "samples_checksum"} <= set(
         summary
     ):

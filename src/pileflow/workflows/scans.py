@@ -9,6 +9,7 @@ import numpy as np
 
 from pileflow.errors import InputError
 from pileflow.instruments import Instrument, load_instrument
+from pileflow.instruments.grids import centres
 from pileflow.observations import (
     Background,
     Exposure,
@@ -57,8 +58,6 @@ class ScanOptions:
         if (self.attitude, self.gti, self.ra, self.dec) == (None,) * 4:
             if self.seconds is None:
                 return instrument, default_scan(instrument, self.modules)
-            if not 0 < self.seconds <= 1e8:
-                raise InputError("--seconds must be above 0 and at most 1e8")
             return instrument, pointed_scan(instrument, self.seconds, modules=self.modules)
         if self.attitude is None or self.gti is None or self.ra is None or self.dec is None or self.seconds:
             raise InputError(
@@ -96,7 +95,7 @@ def blank_observation(instrument: Instrument, exposure: Exposure, *, background:
         background: The level of a well-measured background, in units of the particle background.
     """
     radii, edges = np.array(instrument.radii, float), instrument.response.channel_edges
-    middle, measured = (edges[1:] + edges[:-1]) / 2, None
+    middle, measured = centres(edges), None
     if background:
         annulus = np.array(instrument.background_radii)
         counts = background * particle_counts(instrument, exposure, annulus)[0]

@@ -91,8 +91,7 @@ class Solution:
 
 
 def _require_data(observation: Observation, source: Source) -> None:
-    if not source.free:
-        raise InputError("every parameter is fixed, so there is nothing to fit; leave at least one free")
+    source.require_free("fit")
     if not observation.counts[..., observation.usable].any():
         raise InputError("there are no counts in the source's region and energy range; check --ra and --dec")
 

@@ -16,11 +16,11 @@ from pileflow.inference.modes import curvature
 from pileflow.inference.nuisances import CALIBRATION
 from pileflow.instruments import fingerprint
 from pileflow.workflows.estimate import Estimate
+from pileflow.workflows.result import SUMMARY_VERSION
 from pileflow.workflows.solve import Solution
 
-__all__ = ["SUMMARY_VERSION", "posterior_samples", "summarise"]
+__all__ = ["posterior_samples", "summarise"]
 
-SUMMARY_VERSION = 1
 _LEARNED = 2.0  # the emulator's 1σ error in a wholly lost flux, over the instrument's scatter
 _SAMPLES = 4000
 _HALO_UNITS = {"strength": "", "radius": "arcsec", "slope": "", "softening": ""}

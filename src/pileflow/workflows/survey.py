@@ -19,6 +19,7 @@ from pileflow.spectra import Prior, Source
 from pileflow.version import __version__
 from pileflow.workflows.catalogue_input import Row, read_catalogue
 from pileflow.workflows.catalogue_output import Results, read_keys
+from pileflow.workflows.fit import ANY_BAND
 from pileflow.workflows.outputs import check_outputs
 from pileflow.workflows.survey_plan import Job, Settings, digest, plan
 from pileflow.workflows.survey_reports import OVERVIEW, write_reports
@@ -30,7 +31,6 @@ __all__ = ["CATALOGUE", "survey"]
 CATALOGUE = "catalogue.fits"
 # A process takes about as long to start as this many sources take to fit.
 _SOURCES_PER_PROCESS = 4
-_ANY_BAND = (0.5, 2.0)
 
 
 def survey(
@@ -84,9 +84,8 @@ def survey(
         run=uuid4().hex,
         command=command,
     )
-    source, out = settings.source(_ANY_BAND), Path(out)
-    if not source.free:
-        raise InputError("every parameter is fixed, so there is nothing to fit; leave at least one free")
+    source, out = settings.source(ANY_BAND), Path(out)
+    source.require_free("fit")
     check_outputs(out / CATALOGUE, out / OVERVIEW, overwrite=True)
     if Path(catalogue).resolve() == (out / CATALOGUE).resolve():
         raise InputError(f"the results would replace {catalogue} itself; choose another --out")

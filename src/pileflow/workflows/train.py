@@ -203,10 +203,7 @@ def train(
     scan = scan or ScanOptions()
     instrument, _ = scan.load()
     source = Source.build(model, band=band or instrument.band, priors=priors, fixed=fixed)
-    if not source.free:
-        raise InputError(
-            "every parameter is fixed, so there is nothing to train for; leave at least one free"
-        )
+    source.require_free("train for")
     if not 0 < effort <= 100:
         raise InputError("--effort must be above 0 and at most 100")
     if method not in ("default", "paper"):
